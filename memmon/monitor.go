@@ -1,0 +1,169 @@
+package memmon
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/weft/weft/cgo/uffd"
+)
+
+// ErrUnwatchable reports memory whose pages could be replaced unnoticed. Such
+// memory must not be cached.
+var ErrUnwatchable = errors.New("memory cannot be watched")
+
+// A Monitor is one reference to the framework, and one subscriber. It is safe from
+// any goroutine.
+type Monitor struct {
+	log        uffd.Log
+	subscriber uffd.Subscriber
+	denied     error
+	seen       atomic.Uint64 // the value of uffd.Changes that Drain has accounted for
+
+	draining sync.Mutex
+	life     sync.RWMutex // held for reading around every use of log and subscriber
+	closed   bool
+}
+
+// Mode returns the framework's mode, and for Manual the reason.
+func (m *Monitor) Mode() (Mode, error) {
+	if m.denied != nil {
+		return Manual, m.denied
+	}
+	return Userfaultfd, nil
+}
+
+// A Watch keeps changes to a range reported until it or its Monitor is closed.
+type Watch struct {
+	monitor *Monitor
+	id      atomic.Uint64 // zero once closed
+}
+
+// Watch starts reporting changes to buf. Call it before registering buf with a
+// device. It covers the present mapping, not a later one at the same address.
+//
+// Only private, anonymous, writable memory can be watched: the heaps of Go and C,
+// and such mappings. Anything else, and everything in Manual mode, gives
+// ErrUnwatchable. Watching never splits a mapping.
+func (m *Monitor) Watch(buf []byte) (*Watch, error) {
+	m.life.RLock()
+	defer m.life.RUnlock()
+	if m.closed {
+		return nil, fmt.Errorf("watch memory: %w", fs.ErrClosed)
+	}
+	if m.denied != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnwatchable, m.denied)
+	}
+	id, err := m.subscriber.Watch(uffd.Range(RangeOf(buf)), InGoHeap(buf))
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnwatchable, explainRefusal(err))
+	}
+	w := &Watch{monitor: m}
+	w.id.Store(id)
+	return w, nil
+}
+
+func explainRefusal(err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOENT):
+		return errors.New("it is empty or not all listed in /proc/self/maps")
+	case errors.Is(err, syscall.EINVAL):
+		return errors.New("it is shared or backed by a file")
+	case errors.Is(err, syscall.EACCES):
+		return errors.New("it is read-only")
+	case errors.Is(err, syscall.EBUSY):
+		return errors.New("another userfaultfd has it")
+	}
+	return err
+}
+
+// Close ends the watch. It is idempotent, and does nothing on a nil Watch.
+func (w *Watch) Close() {
+	if w == nil {
+		return
+	}
+	m := w.monitor
+	m.life.RLock()
+	defer m.life.RUnlock()
+	if id := w.id.Swap(0); id != 0 && !m.closed {
+		m.subscriber.Unwatch(id)
+	}
+}
+
+// Changed reports whether Drain may have something to deliver. It is true from before
+// the call that changed watched memory returns until a Drain has delivered that
+// change. It costs two loads.
+func (m *Monitor) Changed() bool { return uffd.Changes() != m.seen.Load() }
+
+// Drain calls gone for each range that has changed since the last Drain, oldest
+// first. The function must not call the Monitor or its watches.
+func (m *Monitor) Drain(gone func(Range)) {
+	m.life.RLock()
+	defer m.life.RUnlock()
+	if m.closed {
+		return
+	}
+	m.draining.Lock()
+	defer m.draining.Unlock()
+	m.seen.Store(m.subscriber.Drain(func(r uffd.Range) { gone(Range(r)) }))
+}
+
+// Settle extends Changed to calls that have begun but not returned. The kernel frees
+// an address before it reports that, so another thread can map it, fill it and look
+// it up first. A cache must therefore settle before it trusts an entry for memory
+// that it does not keep alive. Settle costs a system call, and returns false if
+// changes were still under way after a short wait: treat that as a miss.
+func (m *Monitor) Settle() bool {
+	m.life.RLock()
+	defer m.life.RUnlock()
+	return !m.closed && m.log.Settle()
+}
+
+// Hooks returns the monitor's functions for a cache written in C: a pointer to the
+// struct weft_monitor_hooks of cgo/uffd/hooks.h. It is C memory, valid until Close,
+// and nil afterwards. Use it together with Forward.
+func (m *Monitor) Hooks() unsafe.Pointer {
+	m.life.RLock()
+	defer m.life.RUnlock()
+	if m.closed {
+		return nil
+	}
+	return m.subscriber.Hooks()
+}
+
+// Forward has the C function notify, a weft_notify_fn, called with arg for each
+// change since Open, on a C thread that Close ends. Delivery may lag behind the call
+// that caused it; the valid hook answers false meanwhile. arg must be C memory that
+// outlives the Monitor. A Monitor forwards to one function only.
+func (m *Monitor) Forward(notify, arg unsafe.Pointer) error {
+	m.life.Lock()
+	defer m.life.Unlock()
+	err := fs.ErrClosed
+	if !m.closed {
+		err = m.subscriber.Forward(notify, arg)
+	}
+	if err != nil {
+		return fmt.Errorf("forward memory changes: %w", err)
+	}
+	return nil
+}
+
+// Close waits for a forwarded notification under way, ends the monitor's watches and
+// drops its reference. C code must have stopped using the hooks. It is idempotent
+// and cannot fail.
+func (m *Monitor) Close() {
+	m.life.Lock()
+	defer m.life.Unlock()
+	if m.closed {
+		return
+	}
+	m.closed = true
+	m.subscriber.Close()
+	framework.Lock()
+	defer framework.Unlock()
+	dropReference()
+}
