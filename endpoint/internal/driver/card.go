@@ -1,0 +1,97 @@
+package driver
+
+import (
+	"context"
+
+	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/mr"
+)
+
+// Cards is a transport over devices that move registered memory. It is to [Card] what
+// [Transport] is to [Device].
+type Cards interface {
+	// Cards returns the cards to use on route, best first, or the reason why there is none.
+	// Unless the user named some, these are all that are as good as the best. The zero
+	// Route asks for all that it could use.
+	Cards(route Route) ([]Card, error)
+	// Close follows the Close of every queue and registration.
+	Close() error
+}
+
+// A Card is one port of a device. Its methods are safe from any goroutine.
+type Card interface {
+	Info() Info
+	// Registrar serves all of the card's queues, and is the same value for as long as the
+	// transport is open, whatever the route. It is nil where each queue has its own.
+	Registrar() mr.Registrar
+	// NewQueue acquires this side's half of a connection, with room for about depth
+	// requests in each direction. It does not wait for the peer.
+	NewQueue(setup Setup, depth Depth) (Queue, error)
+}
+
+// Depth counts the requests that may be unfinished on a queue.
+type Depth struct{ Transmit, Receive int }
+
+// A Queue is a reliable connection on a card: sends fill the peer's receives in the order
+// in which each were posted. It knows nothing of the protocol, which never sends without a
+// receive waiting, and on which the dialer sends first. The caller makes one call at a time,
+// and only Connect blocks. Post and Poll allocate nothing, and cross into C about once.
+type Queue interface {
+	Limits() QueueLimits
+	// Registrar registers memory for this queue. If it is not the card's, its registrations
+	// are closed between Halt and Close.
+	Registrar() mr.Registrar
+	// Address and Connect are those of [Pending], except that Close is always needed.
+	// Receives posted before Connect are in place before the peer can send.
+	Address() []byte
+	Connect(ctx context.Context, peer []byte) error
+
+	// Receive posts buffers for the peer's sends. The caller stays within Depth.Receive.
+	Receive(buffers []Request) error
+	// Post starts requests in order and returns how many; the rest may be offered again after
+	// Poll. It chains them, sends small ones inline, signals as few as it can, and splits a
+	// write or read that is above the device's limit.
+	Post(requests []Request) (int, error)
+	// Poll returns how many more posted requests have finished, oldest first, and appends the
+	// size of each newly filled receive, oldest first. Every request finishes with no further
+	// Post. An error is final, names the cause, and follows what had succeeded before it.
+	Poll(sizes []int) (finished int, received []int, err error)
+	// Arm is that of [Link]. A device that is removed rings too.
+	Arm(b *bell.Bell) bool
+
+	// Halt stops the queue for good. Once it returns the device touches no memory on the
+	// queue's behalf, or on its peer's. It is prompt and idempotent.
+	Halt()
+	// Close halts the queue and frees it. It is idempotent.
+	Close() error
+}
+
+// QueueLimits say what a queue can do.
+type QueueLimits struct {
+	Depth   Depth // at most what was asked for
+	MaxSend int   // the largest send in bytes
+	// WriteNeedsRead means that a finished write has only reached the peer's card. It is
+	// visible in memory once a read that was posted after it has finished.
+	WriteNeedsRead bool
+}
+
+// Opcode is the kind of a [Request].
+type Opcode uint8
+
+// The opcodes. Write and Read are used only if Info.Native has Put and Get.
+const (
+	Send Opcode = iota
+	Write
+	Read
+)
+
+// A Request names registered memory by its keys, and so holds no pointer.
+type Request struct {
+	Addr       uintptr
+	LocalKey   uint64 // mr.Keys.Local
+	RemoteAddr uint64 // from the peer's mr.Keys.Base
+	RemoteKey  uint64
+	Len        uint32 // a Send may be empty
+	Op         Opcode // ignored by Receive
+	OnGPU      bool   // the CPU cannot read Addr, so it is never sent inline
+}

@@ -1,0 +1,123 @@
+// Package driver is the seam between the protocol and the things that move bytes.
+//
+// A [Transport] lists the [Device] values that could reach a peer. Both sides
+// prepare one, swap addresses, and connect, which gives each a [Link]: an ordered,
+// reliable pipe of frames. Everything else (messages, handles, credits, deadlines,
+// close) is written once, above it.
+//
+// RDMA devices implement a narrower seam, [Card] and [Queue], which package card
+// turns into links. Package rail joins several links into one.
+package driver
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"strings"
+
+	"github.com/weft/weft/mr"
+)
+
+// Options is what a transport is opened with.
+type Options struct {
+	// Devices limits the transport to these: device or interface names, or subnets.
+	// Names that mean nothing to it are ignored; if none is left, it fails to open.
+	Devices []string
+}
+
+// A Transport is one way to reach peers. Its methods are safe from any goroutine.
+type Transport interface {
+	// Devices returns the devices to use on route, best first, or the reason why there
+	// is none. Each may become a rail. The zero Route asks for all that it could use.
+	Devices(route Route) ([]Device, error)
+	// Close follows the Close of every link.
+	Close() error
+}
+
+// Route describes the TCP connection that carries a handshake.
+type Route struct {
+	Local, Peer netip.Addr
+	// Confined is set on a listener that is bound to one address. Devices that the user
+	// did not name must then open no port on any other.
+	Confined bool
+}
+
+// A Device is one end of a possible rail. Its methods are safe from any goroutine.
+type Device interface {
+	Info() Info
+	// Prepare acquires this side's half of a link. It does not wait for the peer.
+	Prepare(Setup) (Pending, error)
+}
+
+// Info describes a device. It is sent to the peer, whose copy is untrusted.
+type Info struct {
+	Name    string       // as a user would give it in Options.Devices
+	Detail  string       // for people: port, GID and MTU, or provider and version
+	Dialect string       // devices can connect only if this is equal
+	Addr    netip.Prefix // its address and subnet, if it has one
+	Speed   int64        // bits a second; 0 if unknown
+	NUMA    int          // -1 if unknown
+	Native  Ops          // what the hardware does without the target's CPU
+}
+
+// Ops is a set of one-sided operations.
+type Ops uint8
+
+// The one-sided operations.
+const (
+	Put Ops = 1 << iota
+	Get
+	Atomic
+)
+
+// RDMA reports whether the set holds put, get and atomics.
+func (o Ops) RDMA() bool { return o&(Put|Get|Atomic) == Put|Get|Atomic }
+
+// Missing names what keeps the set from being RDMA.
+func (o Ops) Missing() string {
+	var names []string
+	for i, name := range []string{"put", "get", "atomics"} {
+		if o&(1<<i) == 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+// Secret is random and known only to the two ends of one handshake.
+type Secret [32]byte
+
+// Setup is what both halves of a link are made from.
+type Setup struct {
+	Dialer bool // this side dialled; where one side must listen, the other does
+	Secret Secret
+	Route  Route
+	Peer   Info      // the device at the other end
+	Table  *mr.Table // this endpoint's regions
+}
+
+// Pending is one half of a link that is not yet connected.
+type Pending interface {
+	// Address is what the peer's Connect needs: at most a few hundred bytes for one rail.
+	Address() []byte
+	// Connect joins the half at peer, untrusted bytes, while that side calls Connect too.
+	// Whatever its result, Close is no longer needed. Once it returns, nothing listens.
+	Connect(ctx context.Context, peer []byte) (Link, error)
+	// Close gives up a half that will not be connected. It is idempotent.
+	Close() error
+}
+
+// An Adopter is a Device that can make a link of the handshake's own connection, and so
+// works wherever the handshake does.
+type Adopter interface {
+	// Adopt takes over conn, even if it fails.
+	Adopt(conn *net.TCPConn) (Link, error)
+}
+
+// A Registering transport has devices that pin memory.
+type Registering interface {
+	// Registrars returns the devices with which new regions should be registered.
+	Registrars() []mr.Registrar
+	// Caches returns its registration caches.
+	Caches() []*mr.Cache
+}

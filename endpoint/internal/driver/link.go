@@ -1,0 +1,127 @@
+package driver
+
+import (
+	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/mr"
+)
+
+// A Link carries frames to one peer, once, whole and in order. A frame is built in the
+// link's memory and read in place. It may have a tail: bytes that go straight from the
+// sender's buffer to one that the receiver names after it has read the frame.
+//
+// No method blocks, and the caller makes one call at a time. Faults are sticky and
+// surface in Poll; until then a broken link acts as a full or empty one. A steady
+// stream of calls allocates nothing.
+type Link interface {
+	// Limits is constant, and equal on both sides.
+	Limits() Limits
+
+	// Reserve returns room for the next frame, from least to Limits.Frame bytes, or nil if
+	// the link is full. The room stays valid, across other calls, until Commit or Reserve.
+	Reserve(least int) []byte
+	// Commit queues the first size bytes of the room, at least one, and a tail that is empty or
+	// from Limits.MinTail to MaxTail bytes. The link owns the tail until Status.TailsSent counts it.
+	Commit(size int, tail Buffer)
+	// Flush sends what is queued. If it reports false, the rest leaves in later calls of Poll.
+	Flush() bool
+
+	// Poll makes progress in both directions.
+	Poll() Status
+	// Next returns the oldest frame that Poll has found, the same one until Release, or nil.
+	// Its bytes are the peer's and untrusted; on shared memory they can even change.
+	Next() []byte
+	// Release ends the use of that frame. If it announced a tail, that lands in tail, which
+	// has its exact length, and which the link owns until Status.TailLanded. Next returns nil
+	// until then. A peer that sends anything else breaks the link.
+	Release(tail Buffer)
+
+	// Arm makes b ring once Poll has something to do, which includes room after a refused
+	// Reserve. It reports false if that is so already. The request lasts until b rings or
+	// the next Poll; a refused Reserve or an unfinished Flush needs a new one.
+	Arm(b *bell.Bell) bool
+	// Rest says that the link has been quiet for long, or will not be polled for a while.
+	// It may give memory back. No room is reserved, and Arm must be called again.
+	Rest()
+
+	// Close is prompt. Once it returns, the link touches no buffer that it was given and
+	// the peer reaches no memory through it.
+	Close() error
+}
+
+// Limits are a link's sizes in bytes.
+type Limits struct {
+	Frame   int // the largest frame: from MinFrame to MaxPiece
+	MinTail int // the least that is worth a tail; 0 if the link has no tails
+	MaxTail int // at most MaxPiece
+	Window  int // the one-sided bytes in flight that keep the link busy
+}
+
+const (
+	// MinFrame is the least Limits.Frame.
+	MinFrame = 4096 + 128
+	// MaxPiece bounds a frame, a tail and a [Transfer].
+	MaxPiece = 1 << 20
+)
+
+// Status is what one Poll did.
+type Status struct {
+	Err        error // the link is broken; frames that had arrived can still be read
+	TailsSent  int   // the tails, oldest first, that are the caller's again
+	TailLanded bool  // the tail given to Release is complete
+	Moved      bool  // something happened, so that another Poll may be worthwhile
+}
+
+// A OneSided link can reach the peer's memory without the peer's CPU.
+type OneSided interface {
+	Link
+	// Native returns which of Put and Get it can do.
+	Native() Ops
+	// Expose returns what the peer's Import needs to reach a region of Setup.Table, at
+	// most 1 KiB. It stays good until the region is closed.
+	Expose(region *mr.Region) ([]byte, error)
+	// Import reads the untrusted result of the peer's Expose.
+	Import(exposed []byte) (RemoteKeys, error)
+	// Transfer starts the first of transfers and returns how many; the rest may be offered
+	// again after Poll. The link owns each one's Local until Finished has returned its ID.
+	// Transfers are not ordered with each other or with frames.
+	Transfer(transfers []Transfer) int
+	// Finished appends the transfers that have ended since the last call.
+	// One that fails breaks the link instead.
+	Finished(results []Result) []Result
+}
+
+// RemoteKeys name one region of the peer, with an entry for each rail.
+type RemoteKeys []RemoteKey
+
+// RemoteKey names a region on one of the peer's devices.
+type RemoteKey struct{ Base, Key uint64 }
+
+// A Transfer is one put or get of 1 to MaxPiece bytes.
+type Transfer struct {
+	Local  Buffer
+	Keys   RemoteKeys
+	Offset uint64 // within the peer's region
+	ID     uint32
+	Put    bool
+}
+
+// Result ends a Transfer. Unless it was declined, the bytes are visible at their destination.
+type Result struct {
+	ID uint32
+	// Declined means that Local could not be registered, and that nothing was moved.
+	Declined bool
+}
+
+// A Railed link is made of several.
+type Railed interface {
+	// Rails describes each of them. The order never changes.
+	Rails() []RailState
+}
+
+// RailState is one rail's part in a link.
+type RailState struct {
+	Up       bool
+	Sent     uint64 // bytes of frames and of puts
+	Received uint64 // bytes of frames and of gets
+	Failures uint64
+}

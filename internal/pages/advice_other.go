@@ -1,0 +1,9 @@
+//go:build !linux
+
+package pages
+
+// PreferHuge does nothing here.
+func PreferHuge([]byte) {}
+
+// Discard does nothing here.
+func Discard([]byte) {}

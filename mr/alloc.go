@@ -1,0 +1,68 @@
+package mr
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/weft/weft/internal/pages"
+)
+
+const hugePage = 2 << 20
+
+// allocated finds the memory of every table's Alloc by address.
+var allocated index
+
+// Alloc makes a region of size zero bytes outside the Go heap, on huge pages where
+// the system has them.
+func (t *Table) Alloc(size int, access Access) (*Region, error) {
+	if size <= 0 {
+		return nil, fmt.Errorf("cannot allocate %d bytes: the size must be positive", size)
+	}
+	memory, err := pages.Map(size)
+	if err != nil {
+		return nil, fmt.Errorf("map %d bytes: %w", size, err)
+	}
+	if size >= hugePage {
+		pages.PreferHuge(memory)
+	}
+	r, err := t.newRegion(Memory{Host: memory}, access)
+	if err != nil {
+		return nil, errors.Join(err, pages.Unmap(memory))
+	}
+	r.free = func() error { return quarantine.add(r) }
+	allocated.add(r)
+	return t.add(r)
+}
+
+// quarantine keeps the addresses, but not the pages, of the regions freed last. An
+// operation that races with Close then gets ErrClosed, rather than a fault or
+// somebody else's memory.
+var quarantine retired
+
+const (
+	quarantineRegions = 64
+	quarantineBytes   = 1 << 30
+)
+
+type retired struct {
+	mu      sync.Mutex
+	regions []*Region
+	bytes   int
+}
+
+func (q *retired) add(r *Region) error {
+	err := pages.Retire(r.memory.Host)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.regions = append(q.regions, r)
+	q.bytes += r.size
+	for len(q.regions) > quarantineRegions || q.bytes > quarantineBytes && len(q.regions) > 1 {
+		oldest := q.regions[0]
+		q.regions[0], q.regions = nil, q.regions[1:]
+		q.bytes -= oldest.size
+		allocated.remove(oldest)
+		err = errors.Join(err, pages.Unmap(oldest.memory.Host))
+	}
+	return err
+}

@@ -1,0 +1,53 @@
+package mr
+
+import (
+	"errors"
+	"fmt"
+)
+
+// A Span is Length bytes at Offset within Region. It names host and GPU memory alike.
+type Span struct {
+	Region *Region
+	Offset int
+	Length int
+}
+
+// Slice returns length bytes at offset within s. If they do not lie within s,
+// every operation on the result fails.
+func (s Span) Slice(offset, length int) Span {
+	if !within(offset, length, s.Length) || s.Offset < 0 {
+		return Span{Region: s.Region, Offset: -1}
+	}
+	return Span{s.Region, s.Offset + offset, length}
+}
+
+// Check returns an error unless s lies within its region.
+func (s Span) Check() error {
+	switch {
+	case s.Region == nil:
+		return errors.New("the span has no region")
+	case !within(s.Offset, s.Length, s.Region.size):
+		return fmt.Errorf("%w: a span of %d bytes at %d is outside its region of %d", ErrAccess, s.Length, s.Offset, s.Region.size)
+	}
+	return nil
+}
+
+// Bytes returns the memory of s, or nil if it is a GPU's, is out of range or has been closed.
+func (s Span) Bytes() []byte {
+	if s.Check() != nil {
+		return nil
+	}
+	all := s.Region.Bytes()
+	if all == nil {
+		return nil
+	}
+	return all[s.Offset : s.Offset+s.Length : s.Offset+s.Length]
+}
+
+// Remote returns the handle that grants the region's rights to s.
+func (s Span) Remote() Remote {
+	if s.Region == nil {
+		return Remote{}
+	}
+	return s.Region.Remote().Slice(s.Offset, s.Length)
+}

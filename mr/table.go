@@ -1,0 +1,172 @@
+package mr
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"unsafe"
+)
+
+// A Table holds the regions of one endpoint and vouches for their handles.
+// Its methods are safe from any goroutine.
+type Table struct {
+	owner   Owner
+	devices []Registrar
+	index   index // host regions by address; kept only where devices could use it
+
+	mu      sync.RWMutex
+	regions map[ID]*Region // nil once closed
+}
+
+// NewTable returns a table whose host regions are registered with devices as they
+// are made, so that a locked-memory limit shows at once.
+func NewTable(devices ...Registrar) *Table {
+	return &Table{owner: Owner(randomWord()), devices: devices, regions: map[ID]*Region{}}
+}
+
+// randomWord is never zero, which marks the empty handle.
+func randomWord() uint64 {
+	var b [8]byte
+	_, _ = rand.Read(b[:]) // documented never to fail
+	return little.Uint64(b[:]) | 1
+}
+
+// Owner returns the identity that the table's handles carry.
+func (t *Table) Owner() Owner { return t.owner }
+
+// Register makes a region of buf, which stays the caller's and must stay mapped until
+// the region is closed.
+func (t *Table) Register(buf []byte, access Access) (*Region, error) {
+	if len(buf) == 0 {
+		return nil, errors.New("cannot register an empty buffer")
+	}
+	r, err := t.newRegion(Memory{Host: buf[:len(buf):len(buf)]}, access)
+	if err != nil {
+		return nil, err
+	}
+	return t.add(r)
+}
+
+// newRegion returns a region that is not yet in the table, so that its maker can set free.
+func (t *Table) newRegion(m Memory, access Access) (*Region, error) {
+	if !allAccess.Allows(access) {
+		return nil, fmt.Errorf("unknown access rights %#x: combine RemoteRead, RemoteWrite and RemoteAtomic", uint8(access))
+	}
+	r := &Region{table: t, id: ID(randomWord()), access: access, memory: m, changed: make(chan struct{}, 1)}
+	r.start, r.size = address(m.Host), len(m.Host)
+	if m.GPU != nil {
+		r.start, r.size = m.GPU.Addr, m.GPU.Len
+	}
+	return r, nil
+}
+
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+
+// add enters r in the table. If it fails it closes r, which frees its memory.
+func (t *Table) add(r *Region) (*Region, error) {
+	if err := t.enter(r); err != nil {
+		return nil, errors.Join(err, r.Close())
+	}
+	if r.memory.GPU != nil { // has a staged path, so a device may refuse it
+		return r, nil
+	}
+	for _, device := range t.devices {
+		if err := r.registerOn(device).err; err != nil {
+			return nil, errors.Join(err, r.Close())
+		}
+	}
+	return r, nil
+}
+
+func (t *Table) enter(r *Region) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.regions == nil {
+		return net.ErrClosed
+	}
+	t.regions[r.id] = r
+	if t.indexes(r) {
+		t.index.add(r)
+	}
+	return nil
+}
+
+func (t *Table) indexes(r *Region) bool { return len(t.devices) > 0 && r.memory.GPU == nil }
+
+func (t *Table) remove(r *Region) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.regions, r.id)
+	if t.indexes(r) {
+		t.index.remove(r)
+	}
+}
+
+// Borrow lends the region id to b, or returns nil if there is no such open region.
+func (t *Table) Borrow(id ID, b Borrower) *Region {
+	t.mu.RLock()
+	r := t.regions[id]
+	t.mu.RUnlock()
+	if r == nil || !r.lend(b) {
+		return nil
+	}
+	return r
+}
+
+// Find returns a region that an operation on p must [Region.Hold], or whose keys it can
+// use, or nil. Memory from any table's Alloc is found even shortly after its Close.
+func (t *Table) Find(p []byte) *Region {
+	if r := allocated.find(p); r != nil {
+		return r
+	}
+	return t.index.find(p)
+}
+
+// Contains reports whether all of p lies in the region.
+func (r *Region) Contains(p []byte) bool {
+	offset := address(p) - r.start
+	return offset < uintptr(r.size) && len(p) <= r.size-int(offset)
+}
+
+// Owns reports whether r was made by t.
+func (t *Table) Owns(r *Region) bool { return r.table == t }
+
+// Size returns the number of open regions and of the bytes that they cover.
+func (t *Table) Size() (regions int, bytes int64) {
+	all := t.all()
+	for _, r := range all {
+		bytes += int64(r.size)
+	}
+	return len(all), bytes
+}
+
+func (t *Table) all() []*Region {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Values(t.regions))
+}
+
+// Forget closes every region's registration with a device that is about to go away.
+func (t *Table) Forget(device Registrar) (err error) {
+	for _, r := range t.all() {
+		err = errors.Join(err, r.deregister(func(d Registrar) bool { return d == device }))
+	}
+	return err
+}
+
+// Close revokes every region and refuses new ones. It frees no memory: only
+// [Region.Close] does.
+func (t *Table) Close() (err error) {
+	t.mu.Lock()
+	regions := t.regions
+	t.regions = nil
+	t.mu.Unlock()
+	for _, r := range regions {
+		err = errors.Join(err, r.revoke())
+	}
+	return err
+}
