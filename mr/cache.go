@@ -1,0 +1,307 @@
+package mr
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft/memmon"
+)
+
+const (
+	defaultMaxEntries = 16384
+	defaultMaxIdle    = 30 * time.Second
+)
+
+// CacheConfig limits a Cache. The zero value is a good configuration; a negative
+// limit means the same as zero.
+type CacheConfig struct {
+	// MaxBytes caps the pages that the cache keeps registered. By default all caches of
+	// the process share one cap: half of RLIMIT_MEMLOCK where that applies, and at most
+	// a quarter of the host's memory.
+	MaxBytes int64
+	// MaxEntries caps the registrations kept. The default is 16,384.
+	MaxEntries int
+	// MaxIdle is how long an unused entry, and any Go memory under it, is kept: at least
+	// this long and at most twice. The default is 30 seconds.
+	MaxIdle time.Duration
+	// Disabled makes every Acquire register and every Release deregister.
+	Disabled bool
+}
+
+// CacheStats is a snapshot of a cache's counters.
+type CacheStats struct {
+	Hits          uint64
+	Misses        uint64 // calls of Acquire that went to the device
+	Uncached      uint64 // misses whose registration could not be kept
+	Evictions     uint64 // entries dropped for a limit, for age or for a wider entry
+	Invalidations uint64 // entries dropped because their pages left the process
+	Entries       int    // entries that a lookup can find
+	CachedBytes   int64  // their pages
+	PinnedBytes   int64  // CachedBytes, and the pages of uncached entries in use
+}
+
+// A Cache keeps one device's registrations of plain slices for reuse. They are for
+// local access only, so nothing in a cache is ever reachable by a peer.
+//
+// It keeps slices of the Go heap, which it holds alive meanwhile, and memory that
+// package memmon can watch. Anything else, and anything that does not fit its limits,
+// is registered for each use. A Cache is safe from any goroutine.
+type Cache struct {
+	registrar Registrar
+	config    CacheConfig
+	budget    *cacheBudget
+
+	mu       sync.Mutex
+	closed   bool
+	index    entryIndex
+	idle     idleHeap
+	clock    uint64              // counts releases, to order idle entries
+	arriving map[*Entry]struct{} // entries being registered; changes apply to them too
+	stats    CacheStats
+	monitor  *memmon.Monitor // opened by the first miss
+	sweeper  *time.Timer     // set while there are entries
+	swept    uint64          // clock at the last sweep
+	closeErr error           // the first failed deregistration not yet reported
+}
+
+// An Entry is a registration on loan from a Cache.
+type Entry struct {
+	// What a hit touches comes first, to share a cache line.
+	cache  *Cache
+	bounds memmon.Range
+	users  int32
+	slot   int32  // position in the idle heap, or notQueued
+	used   uint64 // the cache's clock at the last release
+	cached bool   // in the index
+	goHeap bool
+	stale  atomic.Bool // its pages may have been replaced
+	keys   Keys
+
+	queued       uint64 // the value of used by which the idle heap is ordered
+	size         int64
+	registration Registration
+	monitor      *memmon.Monitor
+	watch        *memmon.Watch
+	keepAlive    []byte
+}
+
+// NewCache returns an empty cache over r. Close it before the device behind r.
+func NewCache(r Registrar, config CacheConfig) *Cache {
+	config.MaxEntries = cmp.Or(max(config.MaxEntries, 0), defaultMaxEntries)
+	config.MaxIdle = cmp.Or(max(config.MaxIdle, 0), defaultMaxIdle)
+	c := &Cache{registrar: r, config: config, budget: &sharedBudget, arriving: map[*Entry]struct{}{}}
+	if config.MaxBytes > 0 {
+		c.budget = &cacheBudget{fixedLimit: config.MaxBytes}
+	}
+	openCaches.add(c)
+	return c
+}
+
+// Acquire returns a registration that covers buf, with Local access. Release it once
+// the device has finished with buf; until then buf must stay mapped. At the
+// locked-memory limit the error is a *MemlockError.
+func (c *Cache) Acquire(buf []byte) (*Entry, error) {
+	if len(buf) == 0 {
+		return nil, fmt.Errorf("register an empty slice: %w", syscall.EINVAL)
+	}
+	if e := c.find(memmon.RangeOf(buf)); e != nil && (e.goHeap || c.confirm(e)) {
+		return e, nil
+	}
+	return c.miss(buf)
+}
+
+// find takes a use of the entry that covers r, if there is one.
+func (c *Cache) find(r memmon.Range) *Entry {
+	c.lockFresh()
+	e := c.index.covering(r)
+	if e != nil {
+		e.users++
+		c.stats.Hits++
+	}
+	c.mu.Unlock()
+	return e
+}
+
+// confirm checks a hit on memory that the cache does not keep alive, whose address
+// another thread may have reused before the unmapping was reported. It gives up the
+// use if the entry cannot be trusted.
+func (c *Cache) confirm(e *Entry) bool {
+	settled := e.monitor.Settle()
+	if e.monitor.Changed() {
+		c.applyChanges()
+	}
+	if settled && !e.stale.Load() {
+		return true
+	}
+	c.mu.Lock()
+	c.stats.Hits--
+	c.mu.Unlock()
+	e.Release()
+	return false
+}
+
+func (c *Cache) miss(buf []byte) (*Entry, error) {
+	e := &Entry{
+		cache: c, bounds: memmon.RangeOf(buf), users: 1, slot: notQueued,
+		goHeap: memmon.InGoHeap(buf), size: pageFootprint(buf),
+	}
+	if e.goHeap {
+		e.keepAlive = buf
+	}
+	if err := c.announce(e); err != nil {
+		return nil, err
+	}
+	// Watch before registering, so that no change falls between the two. The budget
+	// comes before it too, so that evicted pages are unpinned before these are pinned.
+	keep := !c.config.Disabled && e.size <= c.budget.limit() && e.protect(buf) && c.budget.reserve(c, e.size)
+	var err error
+	if e.registration, err = register(c.registrar, Memory{Host: buf}, Local); err == nil {
+		e.keys = e.registration.Keys()
+	}
+	if !c.admit(e, keep, err == nil) && keep {
+		c.budget.used.Add(-e.size)
+	}
+	if err != nil {
+		e.watch.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+// announce counts a miss and has changes applied to e from now on.
+func (c *Cache) announce(e *Entry) error {
+	c.lockFresh()
+	defer c.mu.Unlock()
+	if c.closed {
+		return fmt.Errorf("acquire from the registration cache: %w", fs.ErrClosed)
+	}
+	if c.monitor == nil && !c.config.Disabled {
+		c.monitor, _ = memmon.Open() // without one, only the Go heap is cached
+	}
+	e.monitor = c.monitor
+	c.arriving[e] = struct{}{}
+	c.stats.Misses++
+	return nil
+}
+
+// protect reports whether the pages of buf cannot be replaced unnoticed. The Go heap
+// is safe from the runtime as it is, and is watched for the program's own madvise.
+func (e *Entry) protect(buf []byte) bool {
+	if e.monitor != nil {
+		e.watch, _ = e.monitor.Watch(buf)
+	}
+	return e.watch != nil || e.goHeap
+}
+
+// admit ends a miss, and reports whether it put e in the index.
+func (c *Cache) admit(e *Entry, keep, registered bool) bool {
+	var dropped []*Entry
+	defer func() { c.retire(dropped) }()
+	c.lockFresh()
+	defer c.mu.Unlock()
+	delete(c.arriving, e)
+	if !registered {
+		return false
+	}
+	c.stats.PinnedBytes += e.size
+	keep = keep && !c.closed && !e.stale.Load() && c.index.covering(e.bounds) == nil
+	if keep {
+		for _, old := range c.index.overlapping(e.bounds) {
+			if covers(e.bounds, old.bounds) {
+				c.stats.Evictions++
+				dropped = c.detach(old, dropped)
+			}
+		}
+		for keep && c.stats.Entries >= c.config.MaxEntries {
+			dropped, keep = c.evictOldest(dropped)
+		}
+	}
+	if !keep {
+		c.stats.Uncached++
+		return false
+	}
+	e.cached = true
+	c.index.insert(e)
+	c.stats.Entries++
+	c.stats.CachedBytes += e.size
+	if c.sweeper == nil {
+		c.swept, c.sweeper = c.clock, time.AfterFunc(c.config.MaxIdle, c.sweep)
+	}
+	return true
+}
+
+// Keys returns the registration's keys. It may be wider than the slice that was
+// asked for, and its remote key grants nothing.
+func (e *Entry) Keys() Keys { return e.keys }
+
+// Release ends one Acquire. Call it exactly once for each: users of the same memory
+// share an Entry, so an extra call could end another's use.
+func (e *Entry) Release() {
+	c := e.cache
+	c.mu.Lock()
+	last := e.users == 1
+	e.users = max(e.users-1, 0)
+	if last && e.cached {
+		c.clock++
+		c.idle.touch(e, c.clock)
+	}
+	done := last && !e.cached
+	c.mu.Unlock()
+	if done {
+		retiring.Add(1)
+		c.retire([]*Entry{e})
+	}
+}
+
+// Flush empties the cache. Entries in use stay valid, and are deregistered by their
+// last Release. It returns the first failure to deregister since the last Flush.
+func (c *Cache) Flush() error {
+	c.mu.Lock()
+	var dropped []*Entry
+	for _, e := range c.index.overlapping(memmon.Range{End: ^uintptr(0)}) {
+		dropped = c.detach(e, dropped)
+	}
+	c.mu.Unlock()
+	c.retire(dropped)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := c.closeErr
+	c.closeErr = nil
+	return err
+}
+
+// Stats returns the counters, after applying the changes to memory made so far.
+func (c *Cache) Stats() CacheStats {
+	c.lockFresh()
+	defer c.mu.Unlock()
+	return c.stats
+}
+
+// Close flushes the cache and releases its reference to the memory monitor. Later
+// calls of Acquire fail with fs.ErrClosed. It is idempotent.
+func (c *Cache) Close() error {
+	c.mu.Lock()
+	c.closed = true
+	monitor := c.monitor
+	if c.sweeper != nil {
+		c.sweeper.Stop()
+	}
+	c.mu.Unlock()
+	err := c.Flush()
+	openCaches.remove(c)
+
+	// The monitor stays until the index is empty, since lookups until then rely on it.
+	c.mu.Lock()
+	c.monitor = nil
+	c.mu.Unlock()
+	if monitor != nil {
+		monitor.Close()
+	}
+	return err
+}
