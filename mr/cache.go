@@ -3,7 +3,7 @@ package mr
 import (
 	"cmp"
 	"fmt"
-	"io/fs"
+	"net"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -178,7 +178,7 @@ func (c *Cache) announce(e *Entry) error {
 	c.lockFresh()
 	defer c.mu.Unlock()
 	if c.closed {
-		return fmt.Errorf("acquire from the registration cache: %w", fs.ErrClosed)
+		return fmt.Errorf("acquire from the registration cache: %w", net.ErrClosed)
 	}
 	if c.monitor == nil && !c.config.Disabled {
 		c.monitor, _ = memmon.Open() // without one, only the Go heap is cached
@@ -284,7 +284,7 @@ func (c *Cache) Stats() CacheStats {
 }
 
 // Close flushes the cache and releases its reference to the memory monitor. Later
-// calls of Acquire fail with fs.ErrClosed. It is idempotent.
+// calls of Acquire fail with net.ErrClosed. It is idempotent.
 func (c *Cache) Close() error {
 	c.mu.Lock()
 	c.closed = true

@@ -1,0 +1,246 @@
+package mr
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"syscall"
+)
+
+const defaultPoolRegion = 256 << 20
+
+// Errors of a Pool.
+var (
+	// ErrOverBudget reports a request that is larger than the pool's whole budget.
+	ErrOverBudget = errors.New("larger than the pool's budget")
+	// ErrDoubleFree reports a buffer that was already given back, or is not this pool's.
+	ErrDoubleFree = errors.New("the buffer is not on loan from this pool")
+)
+
+// PoolConfig sizes a Pool.
+type PoolConfig struct {
+	// Budget caps the bytes of all the pool's regions together. It is required.
+	Budget int
+	// RegionSize is how much the pool allocates at a time; the default is 256 MiB. It
+	// takes less to stay within the budget, and more for a buffer that needs it.
+	RegionSize int
+}
+
+// PoolStats is a snapshot of a pool.
+type PoolStats struct {
+	Regions  int
+	Reserved int // bytes of those regions
+	InUse    int // bytes on loan, each buffer rounded up to its size class
+	Waiting  int // calls of Get that have not been served
+}
+
+// A Pool lends out parts of a few large regions, so that a buffer costs no
+// registration. Memory freed at one size serves any other. It never touches the
+// memory, which may be a GPU's. Any goroutine may call any method.
+type Pool struct {
+	alloc  func(size int) (*Region, error)
+	config PoolConfig
+
+	mu      sync.Mutex
+	closed  bool
+	arena   arena
+	waiters list.List // a chan struct{} for each Get in line; only the first may allocate
+}
+
+// A Buffer is a Span on loan from a Pool. It starts at a multiple of 256 bytes within
+// its region and holds whatever its last user left there.
+type Buffer struct {
+	Span
+	block *block
+	loan  uint64 // tells this loan from later ones of the same block
+}
+
+// NewPool returns a pool that gets its regions from alloc, when first needed, and
+// closes them itself. For host memory, alloc calls an endpoint's or a table's Alloc,
+// which uses huge pages where it can.
+func NewPool(alloc func(size int) (*Region, error), config PoolConfig) (*Pool, error) {
+	switch {
+	case alloc == nil:
+		return nil, fmt.Errorf("make a pool with no allocator: %w", syscall.EINVAL)
+	case config.Budget <= 0 || int64(config.Budget) > maxBudget || config.RegionSize < 0:
+		return nil, fmt.Errorf("make a pool of %d bytes in regions of %d: %w: the budget must be from 1 byte to 1 PiB",
+			config.Budget, config.RegionSize, syscall.EINVAL)
+	}
+	config.RegionSize = cmp.Or(config.RegionSize, defaultPoolRegion)
+	return &Pool{alloc: alloc, config: config}, nil
+}
+
+// Get returns a buffer of size bytes. If there is no room it waits until there is,
+// ctx ends or the pool closes; with a ctx that has ended, it only tries.
+//
+// Callers are served in order of arrival, so small requests cannot starve a large one.
+// A goroutine should therefore not wait here while it holds a buffer that only it will
+// give back: ask for both in one Get, and slice the result.
+func (p *Pool) Get(ctx context.Context, size int) (Buffer, error) {
+	if size <= 0 || size > p.config.Budget {
+		return Buffer{}, p.refuse(size)
+	}
+	need := min(roundToClass(size), p.config.Budget)
+	p.mu.Lock()
+	if p.waiters.Len() == 0 && !p.closed {
+		if b := p.arena.take(need); b != nil {
+			buffer := b.buffer(size)
+			p.mu.Unlock()
+			return buffer, nil
+		}
+	}
+	defer p.mu.Unlock()
+	b, err := p.wait(ctx, need)
+	if err != nil {
+		return Buffer{}, fmt.Errorf("get %d bytes from a pool: %w", size, err)
+	}
+	return b.buffer(size), nil
+}
+
+func (b *block) buffer(size int) Buffer {
+	return Buffer{Span{Region: b.chunk.region, Offset: b.offset, Length: size}, b, b.loan}
+}
+
+func (p *Pool) refuse(size int) error {
+	if size <= 0 {
+		return fmt.Errorf("get %d bytes from a pool: %w: the size must be positive", size, syscall.EINVAL)
+	}
+	return fmt.Errorf("get %d bytes from a pool: %w of %d", size, ErrOverBudget, p.config.Budget)
+}
+
+// wait stands in line for a block. It is called and returns with the lock held.
+func (p *Pool) wait(ctx context.Context, need int) (*block, error) {
+	wake := make(chan struct{}, 1)
+	place := p.waiters.PushBack(wake)
+	defer func() {
+		p.waiters.Remove(place)
+		p.wakeFirst()
+	}()
+	for !p.closed {
+		if p.waiters.Front() == place {
+			if b := p.arena.take(need); b != nil {
+				return b, nil
+			}
+			if p.config.Budget-p.arena.reservedByBusy() >= need {
+				if err := p.grow(need); err != nil {
+					return nil, err
+				}
+				continue
+			}
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		p.unlocked(func() {
+			select {
+			case <-wake:
+			case <-ctx.Done():
+			}
+		})
+	}
+	return nil, net.ErrClosed
+}
+
+func (p *Pool) unlocked(slow func()) {
+	p.mu.Unlock()
+	defer p.mu.Lock()
+	slow()
+}
+
+func (p *Pool) wakeFirst() {
+	if first := p.waiters.Front(); first != nil {
+		wakeWaiter(first)
+	}
+}
+
+func wakeWaiter(place *list.Element) {
+	select {
+	case place.Value.(chan struct{}) <- struct{}{}:
+	default:
+	}
+}
+
+// grow adds a region of at least need bytes, in exchange for idle ones if the budget
+// requires. Only the first waiter calls it, so the room stays its own meanwhile.
+func (p *Pool) grow(need int) (err error) {
+	idle := p.arena.removeIdle(p.config.Budget - need)
+	size := min(max(need, p.config.RegionSize), p.config.Budget-p.arena.reserved)
+	var region *Region
+	p.unlocked(func() {
+		if err = closeRegions(idle); err == nil {
+			region, err = p.alloc(size)
+		}
+	})
+	switch {
+	case err != nil:
+		return err
+	case region == nil:
+		return errors.New("the allocator returned no region")
+	case region.Len() < size:
+		err = fmt.Errorf("the allocator returned %d bytes for %d", region.Len(), size)
+	case p.closed:
+		err = net.ErrClosed
+	default:
+		p.arena.add(region, size)
+		return nil
+	}
+	p.unlocked(func() { err = errors.Join(err, region.Close()) })
+	return err
+}
+
+func closeRegions(regions []*Region) (err error) {
+	for _, r := range regions {
+		err = errors.Join(err, r.Close())
+	}
+	return err
+}
+
+// Put gives b back; no operation may be using it. A second Put of the same loan fails
+// with ErrDoubleFree, even if the memory has been lent out again.
+//
+// Put revokes nothing. If a peer may still use a handle to b, as after a timeout, it
+// can reach the next user's data: expose such memory as a Region of its own.
+func (p *Pool) Put(b Buffer) error {
+	p.mu.Lock()
+	if b.block == nil || b.block.arena != &p.arena || b.block.loan != b.loan {
+		p.mu.Unlock()
+		return fmt.Errorf("put %d bytes in a pool: %w", b.Length, ErrDoubleFree)
+	}
+	p.arena.give(b.block)
+	if !p.closed {
+		p.wakeFirst()
+		p.mu.Unlock()
+		return nil
+	}
+	idle := p.arena.removeIdle(0)
+	p.mu.Unlock()
+	return closeRegions(idle)
+}
+
+// Stats returns the pool's present state.
+func (p *Pool) Stats() PoolStats {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stats := PoolStats{Regions: len(p.arena.chunks), Reserved: p.arena.reserved, Waiting: p.waiters.Len()}
+	for _, c := range p.arena.chunks {
+		stats.InUse += c.lent
+	}
+	return stats
+}
+
+// Close makes waiting and later calls of Get fail with net.ErrClosed. Buffers on loan
+// stay valid: each region is closed once all of it is back. Close is idempotent.
+func (p *Pool) Close() error {
+	p.mu.Lock()
+	p.closed = true
+	for place := p.waiters.Front(); place != nil; place = place.Next() {
+		wakeWaiter(place)
+	}
+	idle := p.arena.removeIdle(0)
+	p.mu.Unlock()
+	return closeRegions(idle)
+}
