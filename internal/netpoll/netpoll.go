@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -19,6 +20,7 @@ type Waiter struct {
 	fd     int
 	turn   chan struct{} // holds a token while a goroutine is inside Wait
 	closed chan struct{}
+	woken  atomic.Bool
 
 	mu   sync.Mutex
 	file *os.File // a duplicate of fd; nil before the first sleep
@@ -75,14 +77,14 @@ func (w *Waiter) sleep(ctx context.Context) error {
 		return err
 	}
 	if ctx.Done() != nil {
-		stop := context.AfterFunc(ctx, func() { _ = w.file.SetReadDeadline(time.Unix(1, 0)) })
+		stop := context.AfterFunc(ctx, w.interrupt)
 		defer stop()
 	}
 	// The poller reports edges, and forgets earlier ones when Read starts. Looking at
 	// the level once covers an event that came after ready had armed.
 	parked := false
 	err := w.conn.Read(func(fd uintptr) bool {
-		if parked || readable(fd) {
+		if parked || w.woken.Swap(false) || readable(fd) {
 			return true
 		}
 		parked = true
@@ -91,6 +93,7 @@ func (w *Waiter) sleep(ctx context.Context) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		// The interruption may be a late one, meant for an earlier Wait.
 		_ = w.file.SetReadDeadline(time.Time{}) // fails only after Close, which the next sleep reports
+		w.woken.Store(false)
 		return ctx.Err()
 	}
 	if err != nil && w.isClosed() {
@@ -100,6 +103,21 @@ func (w *Waiter) sleep(ctx context.Context) error {
 		runtime.Gosched() // a descriptor that stays readable must not starve other goroutines
 	}
 	return err
+}
+
+// Wake makes the present or next Wait call ready again, for work that has arrived
+// without making the descriptor readable.
+func (w *Waiter) Wake() {
+	w.woken.Store(true)
+	w.interrupt()
+}
+
+func (w *Waiter) interrupt() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.file != nil {
+		_ = w.file.SetReadDeadline(time.Unix(1, 0)) // fails only after Close, which wakes too
+	}
 }
 
 func (w *Waiter) register() error {

@@ -3,6 +3,7 @@ package netpoll
 import (
 	"context"
 	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -75,4 +76,15 @@ func TestReadyWorkCostsNothing(t *testing.T) {
 	}))
 	require.Equal(t, 101, calls)
 	require.Nil(t, e.file, "entered the poller without sleeping")
+}
+
+func TestWakeIsNeverLost(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	e := newEvent(t)
+	for range 2000 {
+		var work atomic.Bool
+		go func() { work.Store(true); e.Wake() }()
+		require.NoError(t, e.Wait(ctx, work.Load))
+	}
 }

@@ -1,0 +1,81 @@
+//go:build linux && cgo
+
+package fi
+
+// #include "binding.h"
+import "C"
+
+import "unsafe"
+
+// Only index 0 compiles, so each line asserts that Go and C agree. Of a run of
+// consecutive values the ends are checked.
+var (
+	same [1]struct{}
+
+	_ = same[Msg-C.FI_MSG]
+	_ = same[RMA-C.FI_RMA]
+	_ = same[Tagged-C.FI_TAGGED]
+	_ = same[Atomic-C.FI_ATOMIC]
+	_ = same[Read-C.FI_READ]
+	_ = same[Write-C.FI_WRITE]
+	_ = same[Recv-C.FI_RECV]
+	_ = same[Send-C.FI_SEND]
+	_ = same[RemoteRead-C.FI_REMOTE_READ]
+	_ = same[RemoteWrite-C.FI_REMOTE_WRITE]
+	_ = same[RemoteCQData-C.FI_REMOTE_CQ_DATA]
+	_ = same[More-C.FI_MORE]
+	_ = same[Fence-C.FI_FENCE]
+	_ = same[WantCompletion-C.FI_COMPLETION]
+	_ = same[Inject-C.FI_INJECT]
+	_ = same[TransmitComplete-C.FI_TRANSMIT_COMPLETE]
+	_ = same[DeliveryComplete-C.FI_DELIVERY_COMPLETE]
+	_ = same[HMEM-C.FI_HMEM]
+	_ = same[LocalComm-C.FI_LOCAL_COMM]
+	_ = same[RemoteComm-C.FI_REMOTE_COMM]
+	_ = same[RMAEvent-C.FI_RMA_EVENT]
+	_ = same[Source-C.FI_SOURCE]
+	_ = same[DirectedRecv-C.FI_DIRECTED_RECV]
+	_ = same[SelectiveCompletion-C.FI_SELECTIVE_COMPLETION]
+	_ = same[ModeContext2-C.FI_CONTEXT2]
+	_ = same[ModeRxCQData-C.FI_RX_CQ_DATA]
+	_ = same[ModePrefix-C.FI_MSG_PREFIX]
+	_ = same[ModeContext-C.FI_CONTEXT]
+	_ = same[MRLocal-C.FI_MR_LOCAL]
+	_ = same[MRVirtAddr-C.FI_MR_VIRT_ADDR]
+	_ = same[MRAllocated-C.FI_MR_ALLOCATED]
+	_ = same[MRProvKey-C.FI_MR_PROV_KEY]
+	_ = same[MREndpoint-C.FI_MR_ENDPOINT]
+	_ = same[MRHMEM-C.FI_MR_HMEM]
+	_ = same[OrderRAR-C.FI_ORDER_RAR]
+	_ = same[OrderSAS-C.FI_ORDER_SAS]
+	_ = same[EndpointMsg-C.FI_EP_MSG]
+	_ = same[EndpointDgram-C.FI_EP_DGRAM]
+	_ = same[EndpointRDM-C.FI_EP_RDM]
+	_ = same[ThreadSafe-C.FI_THREAD_SAFE]
+	_ = same[ThreadDomain-C.FI_THREAD_DOMAIN]
+	_ = same[ProgressAuto-C.FI_PROGRESS_AUTO]
+	_ = same[ProgressManual-C.FI_PROGRESS_MANUAL]
+	_ = same[FormatSockaddr-C.FI_SOCKADDR]
+	_ = same[FormatIPv4-C.FI_SOCKADDR_IN]
+	_ = same[FormatIPv6-C.FI_SOCKADDR_IN6]
+	_ = same[FormatString-C.FI_ADDR_STR]
+	_ = same[EventConnRequest-C.FI_CONNREQ]
+	_ = same[EventConnected-C.FI_CONNECTED]
+	_ = same[EventShutdown-C.FI_SHUTDOWN]
+	_ = same[Int8-C.FI_INT8]
+	_ = same[Float64-C.FI_DOUBLE]
+	_ = same[AtomicMin-C.FI_MIN]
+	_ = same[AtomicRead-C.FI_ATOMIC_READ]
+	_ = same[AtomicSwapMasked-C.FI_MSWAP]
+	_ = same[ErrTooSmall-C.FI_ETOOSMALL]
+	_ = same[ErrTruncated-C.FI_ETRUNC]
+	_ = same[ErrNoKey-C.FI_ENOKEY]
+	_ = same[KindSend-C.WEFT_FI_SEND]
+	_ = same[KindCompareAtomic-C.WEFT_FI_COMPARE_ATOMIC]
+	_ = same[MaxSegments-C.WEFT_FI_MAX_SEGMENTS]
+	_ = same[MaxCompletions-C.WEFT_FI_MAX_COMPLETIONS]
+	_ = same[contextSize-C.sizeof_struct_fi_context2]
+	_ = same[unsafe.Sizeof(Segment{})-C.sizeof_struct_weft_fi_segment]
+	_ = same[unsafe.Sizeof(Request{})-C.sizeof_struct_weft_fi_request]
+	_ = same[unsafe.Sizeof(Completion{})-C.sizeof_struct_weft_fi_completion]
+)

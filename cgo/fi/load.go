@@ -1,0 +1,57 @@
+//go:build linux && cgo
+
+package fi
+
+// #cgo LDFLAGS: -ldl
+// #include "binding.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"unsafe"
+)
+
+// Load opens and initialises libfabric, and returns its version. It must not run
+// concurrently or after a success.
+//
+// The library sees defaults for the variables that are unset. Afterwards the C
+// environment, the signal handlers and the thread's affinity are as they were; Go's
+// environment is never touched.
+func Load(defaults map[string]string) (version uint32, err error) {
+	before := environment()
+	defer func() {
+		for name := range environment() {
+			// What Go knows of was set by the program meanwhile.
+			if _, ours := os.LookupEnv(name); !ours && !before[name] {
+				C.unsetenv(cString(name))
+			}
+		}
+	}()
+	for name, value := range defaults {
+		C.setenv(cString(name), cString(value), 0)
+	}
+	if complaint := C.weft_fi_load(); complaint != nil {
+		defer C.free(unsafe.Pointer(complaint))
+		return 0, fmt.Errorf("%s: %w", C.GoString(complaint), errors.ErrUnsupported)
+	}
+	return uint32(C.weft_fi_version()), nil
+}
+
+// environment returns the names in C's environment.
+func environment() map[string]bool {
+	names := map[string]bool{}
+	for i := C.int(0); ; i++ {
+		entry := C.weft_fi_environ(i)
+		if entry == nil {
+			return names
+		}
+		name, _, _ := strings.Cut(C.GoString(entry), "=")
+		names[name] = true
+	}
+}
+
+// cString is for C functions that do not keep their argument.
+func cString(s string) *C.char { return (*C.char)(unsafe.Pointer(&append([]byte(s), 0)[0])) }

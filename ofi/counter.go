@@ -1,0 +1,97 @@
+package ofi
+
+import (
+	"context"
+	"errors"
+
+	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/lifetime"
+)
+
+// ErrCountedFailure ends a Counter.Wait during which a counted operation failed.
+var ErrCountedFailure = errors.New("a counted operation failed")
+
+// A Counter counts completed operations: see EndpointConfig.Counters. Reading or
+// awaiting it also drives the provider.
+type Counter struct {
+	gate   lifetime.Gate
+	native fi.Counter
+	domain *Domain
+	wait   waitObject
+}
+
+// OpenCounter opens a counter at zero.
+func (d *Domain) OpenCounter() (*Counter, error) {
+	c := &Counter{domain: d}
+	return opened(c, d.info.within("open counter", gates(&d.gate), func() error {
+		return d.control(func() error {
+			err := c.wait.open(true, func(descriptor bool) (_ fi.Object, err error) {
+				c.native, err = d.native.OpenCounter(descriptor, c)
+				return c.native.Object, err
+			})
+			if err == nil {
+				c.gate.Open("ofi.Counter", d.closer(c.native.Object), &d.gate)
+			}
+			return err
+		})
+	}))
+}
+
+func (c *Counter) call(native func() error) error {
+	if !c.gate.Enter() {
+		return ErrClosed
+	}
+	defer c.gate.Leave()
+	return c.domain.control(native)
+}
+
+// Read returns how many counted operations have succeeded and failed.
+func (c *Counter) Read() (done, failed uint64, err error) {
+	done, failed, err = c.read()
+	return done, failed, c.domain.info.wrap("read counter", err)
+}
+
+func (c *Counter) read() (done, failed uint64, err error) {
+	err = c.call(func() error {
+		done, failed = c.native.Read()
+		return nil
+	})
+	return done, failed, err
+}
+
+// Add adds n to the count of successes.
+func (c *Counter) Add(n uint64) error {
+	return c.domain.info.wrap("add to counter", c.call(func() error { return c.native.Add(n) }))
+}
+
+// Wait returns once the successes have reached threshold. It sleeps as CQ.Wait does.
+func (c *Counter) Wait(ctx context.Context, threshold uint64) error {
+	done, failedBefore, err := c.read()
+	failed := failedBefore
+	poll := func() (_ bool, err error) {
+		if done, failed, err = c.read(); err == nil && done < threshold && failed != failedBefore {
+			err = ErrCountedFailure
+		}
+		return done >= threshold, err
+	}
+	arm := func() (safe bool, err error) {
+		err = c.call(func() (err error) {
+			safe, err = c.wait.arm(c.domain.fabric, c.native.Object)
+			// Another goroutine may have consumed the signal for a change that poll missed.
+			doneNow, failedNow := c.native.Read()
+			safe = safe && doneNow == done && failedNow == failed
+			return err
+		})
+		return safe, err
+	}
+	if err == nil && done < threshold {
+		err = c.wait.await(ctx, poll, arm)
+	}
+	return c.domain.info.wrap("await counter", err)
+}
+
+// Close wakes every Wait, and frees the counter once its endpoints are closed.
+func (c *Counter) Close() error {
+	c.wait.stop()
+	return c.domain.info.wrap("close counter", c.gate.Close())
+}

@@ -1,0 +1,173 @@
+package ofi
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/lifetime"
+)
+
+// CQConfig configures a CQ. The zero value is a good configuration for one endpoint.
+type CQConfig struct {
+	// Size is how many operations may be outstanding on the queue; posting more gives
+	// ErrAgain. Leave room for peers' writes with data and for Silent failures.
+	// The default is Info.TxSize plus Info.RxSize.
+	Size int
+	// PollOnly does without a wait descriptor, which makes completions a little cheaper.
+	PollOnly bool
+}
+
+// maxQueueSize bounds the size of any queue.
+const maxQueueSize = 1 << 24
+
+// A CQ is a completion queue. Polling or awaiting it also drives the provider.
+type CQ struct {
+	gate   lifetime.Gate
+	native fi.CQ
+	domain *Domain
+	wait   waitObject
+
+	// mu is held over polls, and over posts that complete here. The data path does not
+	// enter gates: it checks under mu that they are open, and destructors take mu.
+	mu  *sync.Mutex // own, or the domain's under ThreadDomain
+	own sync.Mutex
+
+	table    slotTable
+	requests []fi.Request // staged for one post
+	segments []fi.Segment
+	reaped   []fi.Completion
+}
+
+// OpenCQ opens a completion queue. It has a wait descriptor unless that is declined or
+// the provider has none, as with shm.
+func (d *Domain) OpenCQ(config CQConfig) (*CQ, error) {
+	q := &CQ{domain: d, mu: &d.mu}
+	if d.info.Threading == ThreadSafe {
+		q.mu = &q.own
+	}
+	size := cmp.Or(config.Size, min(d.info.TxSize+d.info.RxSize, maxQueueSize))
+	return opened(q, d.info.within("open completion queue", gates(&d.gate), func() (err error) {
+		if size <= 0 || size > maxQueueSize {
+			return invalid("size %d; the limit is %d", size, maxQueueSize)
+		}
+		q.table.limit = size
+		if q.table.contexts, err = fi.NewContexts(size); err != nil {
+			return err
+		}
+		err = d.control(func() error {
+			return q.wait.open(!config.PollOnly, func(descriptor bool) (_ fi.Object, err error) {
+				q.native, err = d.native.OpenCQ(size, uint64(d.info.Caps), descriptor, q)
+				return q.native.Object, err
+			})
+		})
+		if err != nil {
+			q.table.contexts.Free()
+			return err
+		}
+		q.gate.Open("ofi.CQ", q.destroy, &d.gate)
+		return nil
+	}))
+}
+
+// Poll moves data, fills the start of out with completions and returns their number,
+// without blocking. With an empty out it only moves data. An operation's failure is in
+// its Completion; the error is the queue's own.
+func (q *CQ) Poll(out []Completion) (int, error) {
+	q.mu.Lock()
+	n, err := q.poll(out)
+	q.mu.Unlock()
+	if err != nil {
+		return n, q.domain.info.wrap("poll completion queue", err)
+	}
+	return n, nil
+}
+
+func (q *CQ) poll(out []Completion) (n int, err error) {
+	if q.gate.Closed() {
+		return 0, ErrClosed
+	}
+	for {
+		want := min(len(out)-n, fi.MaxCompletions)
+		if len(q.reaped) < want {
+			q.reaped = make([]fi.Completion, want)
+		}
+		got, empty, err := q.native.Poll(q.reaped[:want])
+		for i := range got {
+			q.table.complete(&q.reaped[i], &out[n])
+			n++
+		}
+		if empty && q.table.orphans > 0 {
+			n += q.table.cancelOrphans(out[n:])
+		}
+		if got < fi.MaxCompletions || n == len(out) {
+			return n, err
+		}
+	}
+}
+
+// Wait is Poll that returns only with a completion or an error. It sleeps in Go's poller;
+// without a wait descriptor it polls, and after a while only once a millisecond.
+// If ctx ends it, operations stay outstanding and their buffers the provider's.
+func (q *CQ) Wait(ctx context.Context, out []Completion) (n int, err error) {
+	const op = "await completion"
+	if len(out) == 0 {
+		return 0, q.domain.info.wrap(op, invalid("no room for one"))
+	}
+	err = q.wait.await(ctx, func() (_ bool, err error) {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		n, err = q.poll(out)
+		return n > 0, err
+	}, q.tryWait)
+	return n, q.domain.info.wrap(op, err)
+}
+
+// Descriptor returns the wait descriptor, if there is one, for callers that sleep by
+// their own means after TryWait. It is valid until Close; never read or close it.
+// It enters Go's poller only when Wait first sleeps.
+func (q *CQ) Descriptor() (fd int, ok bool) { return q.wait.descriptor(q.gate.Closed()) }
+
+// TryWait reports whether it is safe to sleep until the descriptor is readable. If not,
+// poll and ask again. Without a descriptor it is never safe.
+func (q *CQ) TryWait() (bool, error) {
+	safe, err := q.tryWait()
+	return safe, q.domain.info.wrap("arm completion queue", err)
+}
+
+func (q *CQ) tryWait() (bool, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.gate.Closed() {
+		return false, ErrClosed
+	}
+	if q.table.orphans > 0 {
+		return false, nil
+	}
+	return q.wait.arm(q.domain.fabric, q.native.Object)
+}
+
+// abandon releases what a closed endpoint had posted. It runs under q.mu.
+func (q *CQ) abandon(closed *Endpoint) {
+	q.table.orphan(closed)
+	if q.table.orphans > 0 && q.wait.waiter != nil {
+		q.wait.waiter.Wake()
+	}
+}
+
+// Close wakes every Wait, and frees the queue once its endpoints are closed.
+func (q *CQ) Close() error {
+	q.wait.stop()
+	return q.domain.info.wrap("close completion queue", q.gate.Close())
+}
+
+func (q *CQ) destroy() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if err := q.native.Close(); err != nil {
+		return err
+	}
+	q.table.contexts.Free()
+	return nil
+}

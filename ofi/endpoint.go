@@ -1,0 +1,248 @@
+package ofi
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"runtime"
+	"slices"
+	"sync/atomic"
+
+	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/lifetime"
+)
+
+// EndpointConfig configures an Endpoint. It needs a CQ, and an AV or for MSG an EQ.
+type EndpointConfig struct {
+	CQ     *CQ // for all completions
+	RecvCQ *CQ // for those of receives and peers' writes instead
+	AV     *AV
+	EQ     *EQ
+	// Counters maps each counter to what it counts: any of CapSend, CapRecv, CapRead,
+	// CapWrite and, under CapRMAEvent, CapRemoteRead and CapRemoteWrite.
+	Counters map[*Counter]Caps
+
+	// Request is the connection request that the endpoint is to accept.
+	Request *ConnRequest
+	// Source replaces Info.Source; on shm it is the endpoint's name.
+	Source Address
+	// TxSize and RxSize replace those of the Info. The provider may refuse larger ones.
+	TxSize, RxSize int
+	// SelectiveCompletion allows the Silent flag.
+	SelectiveCompletion bool
+}
+
+// An Endpoint sends and receives.
+type Endpoint struct {
+	gate    lifetime.Gate
+	native  fi.Endpoint
+	domain  *Domain
+	info    *Info
+	tx, rx  *CQ
+	av      *AV
+	events  *EQ
+	request *ConnRequest
+
+	rules        [opKinds]rule
+	needsDesc    bool
+	dialled      atomic.Bool          // Connect or Accept was called, or neither is needed
+	atomicLimits map[atomicForm]int   // under tx.mu
+	regions      map[*Region]struct{} // attached under MREndpoint; under domain.mu
+}
+
+// OpenEndpoint opens an endpoint, ready to have receives posted.
+func (d *Domain) OpenEndpoint(config EndpointConfig) (*Endpoint, error) {
+	const op = "open endpoint"
+	parents, err := config.parents(d)
+	if err != nil {
+		return nil, d.info.wrap(op, err)
+	}
+	e := &Endpoint{
+		domain: d, info: d.info, tx: config.CQ, rx: cmp.Or(config.RecvCQ, config.CQ),
+		av: config.AV, events: config.EQ, request: config.Request,
+		rules: rulesFor(d.info, config.SelectiveCompletion), needsDesc: d.info.MRMode.Has(MRLocal),
+		regions: map[*Region]struct{}{},
+	}
+	e.dialled.Store(d.info.Type != MSG)
+	return opened(e, d.info.within(op, parents, func() error {
+		if err := e.create(config); err != nil {
+			return err
+		}
+		e.gate.Open("ofi.Endpoint", e.destroy, parents...)
+		if err := e.underEvents(func() error { return e.exclusively(func() error { return e.enable(config) }) }); err != nil {
+			return errors.Join(err, e.gate.Close())
+		}
+		return nil
+	}))
+}
+
+// parents checks c, and returns the gates of what an endpoint of d would hold.
+func (c *EndpointConfig) parents(d *Domain) ([]*lifetime.Gate, error) {
+	connected := d.info.Type == MSG
+	switch {
+	case c.CQ == nil || c.CQ.domain != d || c.RecvCQ != nil && c.RecvCQ.domain != d:
+		return nil, invalid("it takes a CQ of the same domain")
+	case connected && (c.EQ == nil || c.EQ.fabric != d.fabric):
+		return nil, invalid("a MSG endpoint takes an EQ of the same fabric")
+	case !connected && (c.AV == nil || c.AV.domain != d || c.EQ != nil || c.Request != nil):
+		return nil, invalid("an %v endpoint takes an AV of the same domain, and no EQ or request", d.info.Type)
+	case connected && c.AV != nil:
+		return nil, invalid("a MSG endpoint takes no AV")
+	case c.Request != nil && c.Request.info.Provider != d.info.Provider:
+		return nil, invalid("the request belongs to another provider")
+	case min(c.TxSize, c.RxSize) < 0 || max(c.TxSize, c.RxSize) > maxQueueSize:
+		return nil, invalid("queue sizes %d and %d; the limit is %d", c.TxSize, c.RxSize, maxQueueSize)
+	}
+	if c.Source != nil {
+		if err := d.info.checkAddress(c.Source); err != nil {
+			return nil, err
+		}
+	}
+	parents := gates(&d.gate, &c.CQ.gate, &cmp.Or(c.RecvCQ, c.CQ).gate)
+	if connected {
+		parents = append(parents, &c.EQ.gate)
+	} else {
+		parents = append(parents, &c.AV.gate)
+	}
+	const countable = CapSend | CapRecv | CapRead | CapWrite | CapRemoteRead | CapRemoteWrite
+	for counter, events := range c.Counters {
+		if counter == nil || counter.domain != d || events == 0 || !countable.Has(events) {
+			return nil, invalid("a counter is of another domain, or cannot count %v", events)
+		}
+		parents = append(parents, &counter.gate)
+	}
+	return parents, nil
+}
+
+func (e *Endpoint) create(config EndpointConfig) error {
+	from := func(info *fi.Info) error {
+		return e.domain.control(func() (err error) {
+			overrides := fi.Overrides{Source: config.Source, TxSize: config.TxSize, RxSize: config.RxSize}
+			e.native, err = e.domain.native.OpenEndpoint(info, overrides, e)
+			return err
+		})
+	}
+	r := e.request
+	if r == nil {
+		if e.info.requested {
+			return invalid("the domain came from a request, and serves only endpoints that accept one")
+		}
+		return from(e.info.native)
+	}
+	return r.ifPending(func() error {
+		if r.taken {
+			return invalid("another endpoint has the request")
+		}
+		r.taken = true
+		return from(r.info.native)
+	})
+}
+
+func (e *Endpoint) enable(config EndpointConfig) error {
+	type binding struct {
+		to    fi.Object
+		flags uint64
+	}
+	var bindings []binding
+	if e.events != nil {
+		e.events.members[e.native.ID()] = e.native.Object
+		bindings = append(bindings, binding{e.events.native.Object, 0})
+	} else {
+		bindings = append(bindings, binding{e.av.native.Object, 0})
+	}
+	transmit := uint64(fi.Send)
+	if config.SelectiveCompletion {
+		transmit |= fi.SelectiveCompletion
+	}
+	bindings = append(bindings, binding{e.tx.native.Object, transmit}, binding{e.rx.native.Object, fi.Recv})
+	for counter, events := range config.Counters {
+		bindings = append(bindings, binding{counter.native.Object, uint64(events)})
+	}
+	for _, b := range bindings {
+		if err := e.native.Bind(b.to, b.flags); err != nil {
+			return err
+		}
+	}
+	return e.native.Enable()
+}
+
+func (e *Endpoint) underEvents(call func() error) error {
+	if e.events == nil {
+		return call()
+	}
+	return e.events.locked(call)
+}
+
+// exclusively runs call while nothing else is inside the endpoint or its completion queues.
+func (e *Endpoint) exclusively(call func() error) error {
+	return e.domain.control(func() error {
+		// Holding the domain's lock makes the order of these two irrelevant.
+		for _, q := range slices.Compact([]*CQ{e.tx, e.rx}) {
+			if q.mu == &q.own {
+				q.own.Lock()
+				defer q.own.Unlock()
+			}
+		}
+		return call()
+	})
+}
+
+// Info returns what the endpoint's domain was opened from.
+func (e *Endpoint) Info() *Info { return e.info }
+
+// Name returns the address that peers insert in their AV.
+func (e *Endpoint) Name() (name Address, err error) {
+	err = e.info.within("name endpoint", gates(&e.gate), func() error {
+		return e.domain.control(func() (err error) {
+			name, err = e.native.Name()
+			return err
+		})
+	})
+	return name, err
+}
+
+// Close frees the endpoint and releases every buffer of its operations. Those that had
+// not completed do so on their queue with ErrCanceled.
+//
+// On shm a live peer copies large transfers itself, and may finish one after Close.
+func (e *Endpoint) Close() error { return e.info.wrap("close endpoint", e.gate.Close()) }
+
+func (e *Endpoint) destroy() error {
+	if r := e.request; r != nil {
+		_ = r.ifPending(func() error { return r.reject(nil) }) // only frees what an Accept would have
+	}
+	var attached []*Region
+	_ = e.domain.control(func() error {
+		attached = slices.Collect(maps.Keys(e.regions))
+		return nil
+	})
+	// They must go first, while operations may still use their memory.
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	for _, r := range attached {
+		pinner.Pin(r.host)
+		r.users.Add(regionClosed / 2)
+		if err := r.gate.Close(); err != nil {
+			return err
+		}
+	}
+	return e.underEvents(func() error {
+		if err := e.exclusively(e.closeNative); err != nil {
+			return err
+		}
+		if e.events != nil {
+			delete(e.events.members, e.native.ID())
+			e.events.forget(e.native.Object, func(event Event) bool { return event.Endpoint == e })
+		}
+		return nil
+	})
+}
+
+func (e *Endpoint) closeNative() error {
+	if err := e.native.Close(); err != nil {
+		return err // the device may go on using the buffers
+	}
+	e.tx.abandon(e)
+	e.rx.abandon(e)
+	return nil
+}

@@ -1,0 +1,51 @@
+package ofi
+
+import (
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"github.com/weft/weft/cgo/fi"
+)
+
+// A Version is the version of the library or of a provider.
+type Version struct{ Major, Minor int }
+
+func unpackVersion(packed uint32) Version { return Version{int(packed >> 16), int(packed & 0xffff)} }
+
+// String returns the version as in "1.17".
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
+
+// AtLeast reports whether v is major.minor or later.
+func (v Version) AtLeast(major, minor int) bool {
+	return v.Major > major || v.Major == major && v.Minor >= minor
+}
+
+// LibraryVersion loads libfabric, if that has not happened yet, and returns its version.
+func LibraryVersion() (Version, error) { return load() }
+
+var load = sync.OnceValues(func() (Version, error) {
+	packed, err := fi.Load(loadVariables())
+	version := unpackVersion(packed)
+	if err == nil && !version.AtLeast(1, 17) {
+		err = unsupported("found version %v", version)
+	}
+	if err != nil {
+		return Version{}, &Error{Op: "load libfabric", Err: fmt.Errorf(
+			"%w; it takes libfabric 1.17 or later (Debian: libfabric1) on the library path, and cgo", err)}
+	}
+	return version, nil
+})
+
+// loadVariables returns what the library should see, while it loads, of variables that
+// the user has not set.
+func loadVariables() map[string]string {
+	// Debian's build links a library that would take six signals from Go.
+	variables := map[string]string{"IPATH_NO_BACKTRACE": "1"}
+	// verbs;ofi_rxm sizes one queue for 1024 peers, which is more than Soft-RoCE, the
+	// only device with a parent attribute, can create.
+	if soft, _ := filepath.Glob("/sys/class/infiniband/*/parent"); len(soft) > 0 {
+		variables["FI_UNIVERSE_SIZE"] = "16"
+	}
+	return variables
+}

@@ -1,0 +1,196 @@
+package ofi
+
+import (
+	"fmt"
+	"syscall"
+	"unsafe"
+
+	"github.com/weft/weft/cgo/fi"
+)
+
+// maxBatch is how many operations are staged for one call into C.
+const maxBatch = 256
+
+var errNotConnected = fmt.Errorf("call Connect or Accept first: %w", syscall.ENOTCONN)
+
+// Post starts ops in order, with one call into C for up to 256 that complete on the same
+// queue. It returns how many were accepted. If that is not all, the error is that of the
+// next one, most often ErrAgain. Post does not keep ops, only their buffers.
+func (e *Endpoint) Post(ops []Op) (int, error) {
+	posted := 0
+	for posted < len(ops) {
+		q := e.queueOf(ops[posted].Kind)
+		q.mu.Lock()
+		n, err := e.postRun(q, ops[posted:])
+		q.mu.Unlock()
+		posted += n
+		if err != nil {
+			return posted, e.refusal(ops[posted].Kind, err)
+		}
+	}
+	return posted, nil
+}
+
+func (e *Endpoint) refusal(kind OpKind, err error) error {
+	if err == ErrAgain {
+		return err
+	}
+	return e.info.wrap("post "+kind.String(), err)
+}
+
+func (e *Endpoint) queueOf(kind OpKind) *CQ {
+	if kind.receives() {
+		return e.rx
+	}
+	return e.tx
+}
+
+// postRun posts the leading ops that complete on q. It runs under q.mu.
+func (e *Endpoint) postRun(q *CQ, ops []Op) (int, error) {
+	if e.gate.Closed() || q.gate.Closed() {
+		return 0, ErrClosed
+	}
+	q.requests, q.segments = q.requests[:0], q.segments[:0]
+	var refusal error
+	for i := 0; i < len(ops) && i < maxBatch && refusal == nil && e.queueOf(ops[i].Kind) == q; i++ {
+		refusal = e.stage(q, &ops[i])
+	}
+	if len(q.requests) == 0 {
+		return 0, refusal
+	}
+	if refusal != nil {
+		q.requests[len(q.requests)-1].Flags &^= fi.More // nothing follows after all
+	}
+	n, err := e.native.Post(q.requests, q.segments)
+	if err == nil {
+		return n, refusal
+	}
+	for _, r := range q.requests[n:] {
+		if i, found := q.table.find(r.Context); found {
+			q.table.put(i)
+		}
+	}
+	return n, err
+}
+
+// stage checks op, gives it a slot and appends it to q's requests.
+func (e *Endpoint) stage(q *CQ, op *Op) error {
+	if op.Kind >= opKinds {
+		return invalid("no such kind")
+	}
+	rule := &e.rules[op.Kind]
+	peer, err := e.admit(rule, op.Flags, op.Peer)
+	if err != nil {
+		return err
+	}
+	var s *slot
+	var index int
+	var context uint64
+	flags := uint64(op.Flags &^ Silent)
+	if op.Flags&Silent == 0 {
+		var free bool
+		if index, free = q.table.take(); !free {
+			return ErrAgain
+		}
+		s, context, flags = &q.table.slots[index], q.table.contexts.At(index), flags|fi.WantCompletion
+	}
+	q.requests = append(q.requests, fi.Request{})
+	r := &q.requests[len(q.requests)-1]
+	r.Kind, r.Flags, r.Context, r.Peer = uint8(op.Kind), flags, context, uint64(peer)
+	r.Data, r.Tag, r.Ignore, r.Addr, r.Key = op.Data, op.Tag, op.Ignore, op.Remote.Addr, op.Remote.Key
+
+	size, err := e.stageBuffers(q, op, r, s)
+	if err == nil && !rule.receives {
+		err = e.checkSize(size, op.Flags)
+	}
+	if err != nil {
+		q.requests = q.requests[:len(q.requests)-1]
+		if s != nil {
+			q.table.put(index)
+		}
+		return err
+	}
+	if s != nil {
+		s.id, s.size, s.endpoint, s.kind = op.ID, size, e, op.Kind
+	}
+	return nil
+}
+
+// stageBuffers appends op's segments, and returns the size of its data.
+func (e *Endpoint) stageBuffers(q *CQ, op *Op, r *fi.Request, s *slot) (size int, err error) {
+	if op.Kind >= OpAtomic {
+		return e.stageAtomic(q, op, r, s)
+	}
+	if len(op.Vector) == 0 {
+		r.Segments = 1
+		return op.Buffer.size, e.stageBuffer(q, &op.Buffer, op.Flags, s)
+	}
+	if limit := e.rules[op.Kind].vector; len(op.Vector) > limit {
+		return 0, invalid("%d buffers; the limit is %d", len(op.Vector), limit)
+	}
+	r.Segments = uint8(len(op.Vector))
+	for i := 0; i < len(op.Vector) && err == nil; i++ {
+		size += op.Vector[i].size
+		err = e.stageBuffer(q, &op.Vector[i], op.Flags, s)
+	}
+	return size, err
+}
+
+// stageBuffer appends b's segment, and makes s hold its memory. s is nil for a Silent operation.
+func (e *Endpoint) stageBuffer(q *CQ, b *Buffer, flags OpFlags, s *slot) error {
+	addr := b.addr
+	switch {
+	case b.size < 0:
+		return invalid("the buffer is not inside its region")
+	case b.region != nil:
+		if err := e.holdRegion(b.region, s); err != nil {
+			return err
+		}
+	case b.plain != nil && b.size > 0:
+		addr = uintptr(unsafe.Pointer(b.plain))
+		if flags&Inject != 0 {
+			break // copied during the call, while the caller's Op keeps it alive
+		}
+		if e.needsDesc || s == nil {
+			return invalid("under MRLocal or Silent a buffer must be registered or injected")
+		}
+		s.pinner.Pin(b.plain)
+		s.pinned = true
+	}
+	q.segments = append(q.segments, fi.Segment{Addr: uint64(addr), Len: uint64(b.size), Desc: b.desc})
+	return nil
+}
+
+func (e *Endpoint) holdRegion(r *Region, s *slot) error {
+	if r.domain != e.domain || r.endpoint != nil && r.endpoint != e {
+		return invalid("the region belongs to another domain or endpoint")
+	}
+	if !r.hold() {
+		return fmt.Errorf("region: %w", ErrClosed)
+	}
+	if s == nil {
+		r.users.Add(-1)
+	} else {
+		s.regions = append(s.regions, r)
+	}
+	return nil
+}
+
+// Cancel asks the provider to withdraw the outstanding receives with that ID. Each still
+// completes: with ErrCanceled, or as usual if a message had already matched it. Finding
+// none is no error. verbs and udp cannot cancel.
+func (e *Endpoint) Cancel(id uint64) error {
+	return e.info.within("cancel", gates(&e.gate), func() error {
+		q := e.rx
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		for i := range q.table.slots {
+			if s := &q.table.slots[i]; s.endpoint == e && s.id == id && s.kind.receives() {
+				if err := e.native.Cancel(q.table.contexts.At(i)); err != nil && err != syscall.ENOENT {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}

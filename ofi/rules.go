@@ -1,0 +1,88 @@
+package ofi
+
+import (
+	"fmt"
+	"syscall"
+)
+
+// A rule says what an endpoint admits of one kind of operation. Providers take their
+// caller's word for most of this, and crash or overwrite memory when it is wrong.
+type rule struct {
+	allowed  bool
+	receives bool
+	directed bool // the operation's Peer counts
+	needs    Caps
+	flags    OpFlags
+	vector   int
+}
+
+func rulesFor(info *Info, selective bool) [opKinds]rule {
+	const sending = transmitFlags | Inject | WithData
+	rules := [opKinds]rule{
+		OpSend:          {needs: CapMsg | CapSend, flags: sending},
+		OpRecv:          {needs: CapMsg | CapRecv, flags: More},
+		OpSendTagged:    {needs: CapTagged | CapSend, flags: sending},
+		OpRecvTagged:    {needs: CapTagged | CapRecv, flags: More},
+		OpRead:          {needs: CapRMA | CapRead, flags: transmitFlags},
+		OpWrite:         {needs: CapRMA | CapWrite, flags: sending},
+		OpAtomic:        {needs: CapAtomic | CapWrite, flags: transmitFlags | Inject},
+		OpFetchAtomic:   {needs: CapAtomic | CapRead, flags: transmitFlags},
+		OpCompareAtomic: {needs: CapAtomic | CapRead, flags: transmitFlags},
+	}
+	// Capabilities that name no direction have both.
+	caps := info.Caps
+	for _, directions := range []Caps{CapSend | CapRecv, CapRead | CapWrite | CapRemoteRead | CapRemoteWrite} {
+		if caps&directions == 0 {
+			caps |= directions
+		}
+	}
+	for kind := OpSend; kind < opKinds; kind++ {
+		r := &rules[kind]
+		r.allowed, r.receives, r.vector = caps.Has(r.needs), kind.receives(), info.TxVector
+		r.directed = info.Type != MSG && (!r.receives || caps.Has(CapDirectedRecv))
+		if r.receives {
+			r.vector = info.RxVector
+		}
+		if !selective {
+			r.flags &^= Silent
+		}
+		if info.DataSize == 0 {
+			r.flags &^= WithData
+		}
+	}
+	return rules
+}
+
+// admit checks an operation against its rule, and returns the peer to give the provider.
+func (e *Endpoint) admit(r *rule, flags OpFlags, peer Peer) (Peer, error) {
+	switch {
+	case !r.allowed && r.needs == 0:
+		return 0, invalid("Op.Kind is not set")
+	case !r.allowed:
+		return 0, unsupported("it needs the capabilities %v", r.needs)
+	case flags&^r.flags != 0:
+		return 0, invalid("flags %#x do not apply to this operation or endpoint", uint64(flags&^r.flags))
+	case !r.receives && !e.dialled.Load():
+		return 0, errNotConnected
+	case !r.directed || r.receives && peer == AnyPeer:
+		return AnyPeer, nil
+	case !e.av.has(peer):
+		return 0, errNoPeer(peer)
+	}
+	return peer, nil
+}
+
+func (e *Endpoint) checkSize(size int, flags OpFlags) error {
+	limit := e.info.MaxMessage
+	if flags&Inject != 0 {
+		limit = e.info.InjectSize
+	}
+	if size-e.info.PrefixSize > limit || size < e.info.PrefixSize {
+		return errSize(size, e.info.PrefixSize, limit)
+	}
+	return nil
+}
+
+func errSize(size, prefix, limit int) error {
+	return fmt.Errorf("%d bytes are not within %d and %d: %w", size, prefix, prefix+limit, syscall.EMSGSIZE)
+}

@@ -1,0 +1,108 @@
+package ofi
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/netpoll"
+)
+
+// A waitObject is how a queue or counter is slept on. The zero value has no descriptor.
+type waitObject struct {
+	fd     int
+	waiter *netpoll.Waiter
+}
+
+// open calls create, with a wait descriptor if one is wanted and the provider has any.
+func (w *waitObject) open(wanted bool, create func(descriptor bool) (fi.Object, error)) error {
+	if wanted {
+		native, err := create(true)
+		if err == nil {
+			if w.fd, err = native.Descriptor(); err != nil {
+				return undo(err, native)
+			}
+			w.waiter = netpoll.New(w.fd)
+			return nil
+		}
+		if !errors.Is(err, errors.ErrUnsupported) && err != syscall.EINVAL {
+			return err
+		}
+	}
+	_, err := create(false)
+	return err
+}
+
+func (w *waitObject) descriptor(closed bool) (int, bool) {
+	if w.waiter == nil || closed {
+		return -1, false
+	}
+	return w.fd, true
+}
+
+// arm reports whether it is safe to sleep on the descriptor.
+func (w *waitObject) arm(fabric *Fabric, native fi.Object) (bool, error) {
+	if w.waiter == nil {
+		return false, nil
+	}
+	err := fabric.native.TryWait(native)
+	if err == ErrAgain || err == syscall.EINTR {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// stop wakes the waiters for good.
+func (w *waitObject) stop() {
+	if w.waiter != nil {
+		w.waiter.Close()
+	}
+}
+
+// When there is nothing to sleep on, a wait polls: at first without a pause, then with
+// pauses that grow with the time waited.
+const (
+	eagerPolls = 1000
+	maxPause   = time.Millisecond
+)
+
+// await returns once poll has found something or failed. arm is the owner's TryWait.
+func (w *waitObject) await(ctx context.Context, poll, arm func() (bool, error)) error {
+	for attempts := 0; ; attempts++ {
+		found, err := poll()
+		if found || err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if w.waiter != nil {
+			slept := false
+			waitErr := w.waiter.Wait(ctx, func() bool {
+				if slept {
+					return true
+				}
+				slept, err = arm()
+				return !slept
+			})
+			if err != nil {
+				return err
+			}
+			if waitErr != nil {
+				return waitErr
+			}
+			if slept {
+				attempts = 0
+				continue
+			}
+		}
+		if attempts < eagerPolls {
+			runtime.Gosched()
+		} else {
+			time.Sleep(min(time.Duration(attempts-eagerPolls)*10*time.Microsecond, maxPause))
+		}
+	}
+}
