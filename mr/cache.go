@@ -63,7 +63,7 @@ type Cache struct {
 	clock    uint64              // counts releases, to order idle entries
 	arriving map[*Entry]struct{} // entries being registered; changes apply to them too
 	stats    CacheStats
-	monitor  *memmon.Monitor // opened by the first miss
+	monitor  *memmon.Monitor // set by the first miss, and never again
 	sweeper  *time.Timer     // set while there are entries
 	swept    uint64          // clock at the last sweep
 	closeErr error           // the first failed deregistration not yet reported
@@ -71,21 +71,23 @@ type Cache struct {
 
 // An Entry is a registration on loan from a Cache.
 type Entry struct {
-	// What a hit touches comes first, to share a cache line.
+	// A hit touches only these fields, which fill one cache line.
 	cache  *Cache
 	bounds memmon.Range
-	users  int32
-	slot   int32  // position in the idle heap, or notQueued
+	key    uint64
 	used   uint64 // the cache's clock at the last release
-	cached bool   // in the index
-	goHeap bool
+	users  int32
+	slot   int32       // position in the idle heap, or notQueued
 	stale  atomic.Bool // its pages may have been replaced
-	keys   Keys
+	cached bool        // in the index
+	goHeap bool
+	*entryDetails
+}
 
+type entryDetails struct {
 	queued       uint64 // the value of used by which the idle heap is ordered
 	size         int64
 	registration Registration
-	monitor      *memmon.Monitor
 	watch        *memmon.Watch
 	keepAlive    []byte
 }
@@ -131,8 +133,8 @@ func (c *Cache) find(r memmon.Range) *Entry {
 // another thread may have reused before the unmapping was reported. It gives up the
 // use if the entry cannot be trusted.
 func (c *Cache) confirm(e *Entry) bool {
-	settled := e.monitor.Settle()
-	if e.monitor.Changed() {
+	settled := c.monitor.Settle()
+	if c.monitor.Changed() {
 		c.applyChanges()
 	}
 	if settled && !e.stale.Load() {
@@ -148,7 +150,7 @@ func (c *Cache) confirm(e *Entry) bool {
 func (c *Cache) miss(buf []byte) (*Entry, error) {
 	e := &Entry{
 		cache: c, bounds: memmon.RangeOf(buf), users: 1, slot: notQueued,
-		goHeap: memmon.InGoHeap(buf), size: pageFootprint(buf),
+		goHeap: memmon.InGoHeap(buf), entryDetails: &entryDetails{size: pageFootprint(buf)},
 	}
 	if e.goHeap {
 		e.keepAlive = buf
@@ -158,10 +160,10 @@ func (c *Cache) miss(buf []byte) (*Entry, error) {
 	}
 	// Watch before registering, so that no change falls between the two. The budget
 	// comes before it too, so that evicted pages are unpinned before these are pinned.
-	keep := !c.config.Disabled && e.size <= c.budget.limit() && e.protect(buf) && c.budget.reserve(c, e.size)
+	keep := !c.config.Disabled && e.size <= c.budget.limit() && c.protect(e, buf) && c.budget.reserve(c, e.size)
 	var err error
 	if e.registration, err = register(c.registrar, Memory{Host: buf}, Local); err == nil {
-		e.keys = e.registration.Keys()
+		e.key = e.registration.Keys().Local
 	}
 	if !c.admit(e, keep, err == nil) && keep {
 		c.budget.used.Add(-e.size)
@@ -180,10 +182,9 @@ func (c *Cache) announce(e *Entry) error {
 	if c.closed {
 		return fmt.Errorf("acquire from the registration cache: %w", net.ErrClosed)
 	}
-	if c.monitor == nil && !c.config.Disabled {
+	if c.stats.Misses == 0 && !c.config.Disabled {
 		c.monitor, _ = memmon.Open() // without one, only the Go heap is cached
 	}
-	e.monitor = c.monitor
 	c.arriving[e] = struct{}{}
 	c.stats.Misses++
 	return nil
@@ -191,9 +192,9 @@ func (c *Cache) announce(e *Entry) error {
 
 // protect reports whether the pages of buf cannot be replaced unnoticed. The Go heap
 // is safe from the runtime as it is, and is watched for the program's own madvise.
-func (e *Entry) protect(buf []byte) bool {
-	if e.monitor != nil {
-		e.watch, _ = e.monitor.Watch(buf)
+func (c *Cache) protect(e *Entry, buf []byte) bool {
+	if c.monitor != nil {
+		e.watch, _ = c.monitor.Watch(buf)
 	}
 	return e.watch != nil || e.goHeap
 }
@@ -235,9 +236,9 @@ func (c *Cache) admit(e *Entry, keep, registered bool) bool {
 	return true
 }
 
-// Keys returns the registration's keys. It may be wider than the slice that was
-// asked for, and its remote key grants nothing.
-func (e *Entry) Keys() Keys { return e.keys }
+// Keys returns the local key, which serves any part of the slice that was acquired.
+// The other fields are zero, since no peer may use an entry.
+func (e *Entry) Keys() Keys { return Keys{Local: e.key} }
 
 // Release ends one Acquire. Call it exactly once for each: users of the same memory
 // share an Entry, so an extra call could end another's use.
@@ -295,13 +296,8 @@ func (c *Cache) Close() error {
 	c.mu.Unlock()
 	err := c.Flush()
 	openCaches.remove(c)
-
-	// The monitor stays until the index is empty, since lookups until then rely on it.
-	c.mu.Lock()
-	c.monitor = nil
-	c.mu.Unlock()
 	if monitor != nil {
-		monitor.Close()
+		monitor.Close() // last: lookups rely on it until the index is empty
 	}
 	return err
 }

@@ -13,9 +13,9 @@ const maxBlock = 256
 // so their order by start is also their order by end, and only the last one that
 // starts at or before a range can cover it.
 type entryIndex struct {
-	byStart map[uintptr]*Entry // the usual hit: the same slice again
-	firsts  []uintptr          // the first start of each block
-	blocks  []indexBlock       // in order, none empty
+	byStart startTable   // the usual hit: the same slice again
+	firsts  []uintptr    // the first start of each block
+	blocks  []indexBlock // in order, none empty
 }
 
 type indexBlock struct {
@@ -40,7 +40,7 @@ func floor(keys []uintptr, addr uintptr) int {
 
 // covering returns an entry that covers r, or nil.
 func (x *entryIndex) covering(r memmon.Range) *Entry {
-	e := x.byStart[r.Start]
+	e := x.byStart.get(r.Start)
 	if e == nil && len(x.blocks) > 0 {
 		block := &x.blocks[floor(x.firsts, r.Start)]
 		e = block.entries[floor(block.starts, r.Start)]
@@ -74,9 +74,9 @@ func (x *entryIndex) overlapping(r memmon.Range) (found []*Entry) {
 func (x *entryIndex) insert(e *Entry) {
 	start := e.bounds.Start
 	if len(x.blocks) == 0 {
-		*x = entryIndex{byStart: map[uintptr]*Entry{}, firsts: []uintptr{start}, blocks: []indexBlock{{}}}
+		*x = entryIndex{firsts: []uintptr{start}, blocks: []indexBlock{{}}}
 	}
-	x.byStart[start] = e
+	x.byStart.put(start, e)
 	b := floor(x.firsts, start)
 	block := &x.blocks[b]
 	i, _ := slices.BinarySearch(block.starts, start)
@@ -94,7 +94,7 @@ func (x *entryIndex) insert(e *Entry) {
 
 func (x *entryIndex) remove(e *Entry) {
 	start := e.bounds.Start
-	delete(x.byStart, start)
+	x.byStart.delete(start)
 	b := floor(x.firsts, start)
 	block := &x.blocks[b]
 	i := floor(block.starts, start)

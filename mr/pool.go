@@ -55,8 +55,7 @@ type Pool struct {
 // its region and holds whatever its last user left there.
 type Buffer struct {
 	Span
-	block *block
-	loan  uint64 // tells this loan from later ones of the same block
+	loan loanID // one word, so that a Buffer stays in registers
 }
 
 // NewPool returns a pool that gets its regions from alloc, when first needed, and
@@ -85,24 +84,20 @@ func (p *Pool) Get(ctx context.Context, size int) (Buffer, error) {
 		return Buffer{}, p.refuse(size)
 	}
 	need := min(roundToClass(size), p.config.Budget)
+	var b *block
+	var err error
 	p.mu.Lock()
 	if p.waiters.Len() == 0 && !p.closed {
-		if b := p.arena.take(need); b != nil {
-			buffer := b.buffer(size)
-			p.mu.Unlock()
-			return buffer, nil
-		}
+		b = p.arena.take(need)
 	}
-	defer p.mu.Unlock()
-	b, err := p.wait(ctx, need)
+	if b == nil {
+		b, err = p.wait(ctx, need)
+	}
+	p.mu.Unlock()
 	if err != nil {
 		return Buffer{}, fmt.Errorf("get %d bytes from a pool: %w", size, err)
 	}
-	return b.buffer(size), nil
-}
-
-func (b *block) buffer(size int) Buffer {
-	return Buffer{Span{Region: b.chunk.region, Offset: b.offset, Length: size}, b, b.loan}
+	return Buffer{Span{Region: b.chunk.region, Offset: b.offset, Length: size}, b.loan}, nil
 }
 
 func (p *Pool) refuse(size int) error {
@@ -206,11 +201,10 @@ func closeRegions(regions []*Region) (err error) {
 // can reach the next user's data: expose such memory as a Region of its own.
 func (p *Pool) Put(b Buffer) error {
 	p.mu.Lock()
-	if b.block == nil || b.block.arena != &p.arena || b.block.loan != b.loan {
+	if !p.arena.give(b.loan, b.Region) {
 		p.mu.Unlock()
 		return fmt.Errorf("put %d bytes in a pool: %w", b.Length, ErrDoubleFree)
 	}
-	p.arena.give(b.block)
 	if !p.closed {
 		p.wakeFirst()
 		p.mu.Unlock()

@@ -34,6 +34,7 @@ func roundToClass(size int) int {
 // neighbours. Merged blocks are free, and are split as needed.
 type arena struct {
 	chunks   []*chunk
+	blocks   []*block // every record, by the index in its loanID
 	reserved int
 	parked   [classes]*block // stacks, linked by next
 	free     [classes]*block // linked by next and previous
@@ -49,11 +50,15 @@ type chunk struct {
 	first  *block // merging keeps the lower record, so this never changes
 }
 
+// A loanID is a block's index, and above it the number of times that it was returned.
+type loanID uint64
+
+const nextLoan loanID = 1 << 32
+
 type block struct {
-	arena          *arena // never changes, so any pool may read it
 	chunk          *chunk
 	offset, size   int
-	loan           uint64 // counts returns
+	loan           loanID
 	next, previous *block
 	lower, higher  *block // neighbours in the region
 	isFree         bool
@@ -76,12 +81,21 @@ func (a *arena) take(size int) *block {
 	return b
 }
 
-func (a *arena) give(b *block) {
+// give takes a block back, and reports false unless that loan is out.
+func (a *arena) give(loan loanID, region *Region) bool {
+	if loan%nextLoan >= loanID(len(a.blocks)) {
+		return false
+	}
+	b := a.blocks[loan%nextLoan]
+	if b.loan != loan || b.chunk == nil || b.chunk.region != region {
+		return false
+	}
 	class := classOf(b.size)
-	b.loan++
+	b.loan += nextLoan
 	b.chunk.lent -= b.size
 	b.next, a.parked[class] = a.parked[class], b
 	a.nParked++
+	return true
 }
 
 // carve cuts size bytes from a free block of the smallest class that has one.
@@ -136,15 +150,20 @@ func (a *arena) absorbHigher(b *block) {
 	if b.higher = gone.higher; b.higher != nil {
 		b.higher.lower = b
 	}
-	gone.chunk, gone.lower, gone.higher = nil, nil, nil
-	gone.next, a.spare = a.spare, gone
+	a.recycle(gone)
+}
+
+func (a *arena) recycle(b *block) {
+	b.chunk, b.lower, b.higher = nil, nil, nil
+	b.next, a.spare = a.spare, b
 }
 
 // newBlock keeps a reused record's count of loans, so that old buffers stay invalid.
 func (a *arena) newBlock(c *chunk, offset, size int) *block {
 	b := a.spare
 	if b == nil {
-		b = &block{arena: a}
+		b = &block{loan: loanID(len(a.blocks))}
+		a.blocks = append(a.blocks, b)
 	}
 	a.spare = b.next
 	b.chunk, b.offset, b.size = c, offset, size
@@ -198,6 +217,7 @@ func (a *arena) removeIdle(target int) (removed []*Region) {
 			return false
 		}
 		a.unlink(c.first)
+		a.recycle(c.first)
 		a.reserved -= c.size
 		removed = append(removed, c.region)
 		return true

@@ -120,6 +120,7 @@ func TestPoolRefusesBadInput(t *testing.T) {
 		require.ErrorIs(t, err, want)
 	}
 	first := mustGet(t, p, 4096)
+	defer func(own mr.Buffer) { require.NoError(t, other.Put(own)) }(mustGet(t, other, 4096))
 	require.ErrorIs(t, other.Put(first), mr.ErrDoubleFree)
 	require.ErrorIs(t, p.Put(mr.Buffer{}), mr.ErrDoubleFree)
 	require.NoError(t, p.Put(first))
