@@ -1,0 +1,89 @@
+package verbs
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/weft/weft/internal/lifetime"
+)
+
+// An OpError is the error of every function and method in this package.
+type OpError struct {
+	Op     string // what was being done
+	Device string // empty if none was involved
+	Err    error  // the cause, often a syscall.Errno
+	Hint   string // what to do about it, if that is known
+}
+
+func (e *OpError) Error() string {
+	text := "verbs: " + e.Op
+	if e.Device != "" {
+		text += " on " + e.Device
+	}
+	text += ": " + e.Err.Error()
+	if e.Hint != "" {
+		text += " (" + e.Hint + ")"
+	}
+	return text
+}
+
+// Unwrap returns the cause.
+func (e *OpError) Unwrap() error { return e.Err }
+
+// fail returns nil if err is nil.
+func (d *Device) fail(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &OpError{Op: op, Device: d.info.Name, Err: err}
+}
+
+func (d *Device) failHint(op string, err error, format string, args ...any) error {
+	return &OpError{Op: op, Device: d.info.Name, Err: err, Hint: fmt.Sprintf(format, args...)}
+}
+
+func (d *Device) invalid(op, format string, args ...any) error {
+	return d.failHint(op, syscall.EINVAL, format, args...)
+}
+
+func (d *Device) closed(op string) error { return d.fail(op, lifetime.ErrClosed) }
+
+// enter enters every gate or none. Calling leave undoes it.
+func enter(gates ...*lifetime.Gate) (leave func(), ok bool) {
+	entered := 0
+	leave = func() {
+		for _, gate := range gates[:entered] {
+			gate.Leave()
+		}
+	}
+	for ; entered < len(gates); entered++ {
+		if !gates[entered].Enter() {
+			leave()
+			return nil, false
+		}
+	}
+	return leave, true
+}
+
+// nameOf returns the name of a value of an enumeration.
+func nameOf[T ~uint8 | ~uint32 | ~int](names []string, value T, kind string) string {
+	if i := int(value); i >= 0 && i < len(names) && names[i] != "" {
+		return names[i]
+	}
+	return fmt.Sprintf("%s %d", kind, int(value))
+}
+
+// A bound is a setting and the range that it must lie in.
+type bound struct {
+	name               string
+	value, least, most int
+}
+
+func (d *Device) checkBounds(op string, bounds ...bound) error {
+	for _, b := range bounds {
+		if b.value < b.least || b.value > b.most {
+			return d.invalid(op, "%s is %d and must be from %d to %d", b.name, b.value, b.least, b.most)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package verbs
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// PortInfo describes one port of a device.
+type PortInfo struct {
+	Number      int // from 1
+	Active      bool
+	Ethernet    bool   // RoCE or iWARP, not InfiniBand
+	GRHRequired bool   // even on InfiniBand, peers must be named by GID
+	LID         uint16 // its InfiniBand address
+	MTU         int    // in bytes
+	MaxMessage  int64  // the most that one request can move, in bytes
+	Speed       int64  // bits a second; 0 if unknown
+	GIDs        []GIDEntry
+	Interfaces  []Interface
+}
+
+// An Interface is a network interface that runs over a port: the Ethernet interface and
+// its VLANs, or IP over InfiniBand.
+type Interface struct {
+	Name  string
+	Addrs []netip.Prefix
+}
+
+// Ports describes the device's ports as they are now. GID tables follow the host's IP
+// addresses, and [GIDChanged] announces a change.
+func (d *Device) Ports() ([]PortInfo, error) {
+	if !d.gate.Enter() {
+		return nil, d.closed("query ports")
+	}
+	defer d.gate.Leave()
+	ports := make([]PortInfo, len(d.info.Ports))
+	capacity := 0
+	for i := range ports {
+		a, err := d.native.QueryPort(i + 1)
+		if err != nil {
+			return nil, d.fail("query port", err)
+		}
+		capacity += a.GIDs
+		ports[i] = PortInfo{
+			Number: i + 1, Active: a.Active, Ethernet: a.Ethernet, GRHRequired: a.GRHRequired, LID: a.LID,
+			MTU: a.MTU, MaxMessage: int64(a.MaxMessage), Speed: linkSpeed(d.sysfsPath, i+1),
+		}
+	}
+	entries, err := d.native.QueryGIDs(capacity)
+	if err != nil {
+		return nil, d.fail("query GID table", err)
+	}
+	for _, e := range entries {
+		port := &ports[e.Port-1]
+		entry := GIDEntry{Index: int(e.Index), GID: e.GID, Type: GIDType(e.Type), Interface: interfaceName(int(e.Interface))}
+		port.GIDs = append(port.GIDs, entry)
+		port.addInterface(entry.Interface)
+	}
+	for i := range ports {
+		for _, name := range siblingInterfaces(d.sysfsPath, i+1, len(ports)) {
+			ports[i].addInterface(name)
+		}
+	}
+	return ports, nil
+}
+
+func (p *PortInfo) addInterface(name string) {
+	if name != "" && !slices.ContainsFunc(p.Interfaces, func(i Interface) bool { return i.Name == name }) {
+		p.Interfaces = append(p.Interfaces, Interface{Name: name, Addrs: interfaceAddrs(name)})
+	}
+}
+
+// Prefix returns addr with its subnet, if one of the port's interfaces has that address.
+func (p PortInfo) Prefix(addr netip.Addr) (netip.Prefix, bool) {
+	for _, link := range p.Interfaces {
+		for _, prefix := range link.Addrs {
+			if prefix.Addr() == addr.Unmap().WithZone("") {
+				return prefix, true
+			}
+		}
+	}
+	return netip.Prefix{}, false
+}

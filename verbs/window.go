@@ -1,0 +1,93 @@
+package verbs
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/weft/weft/cgo/ibv"
+	"github.com/weft/weft/internal/lifetime"
+	"github.com/weft/weft/mr"
+)
+
+// WindowType says how a [Window] is scoped and revoked.
+type WindowType uint8
+
+const (
+	// WindowType1 serves every queue pair of the domain. Binding it again revokes the old
+	// key, and a length of zero grants nothing in its place.
+	WindowType1 WindowType = 1
+	// WindowType2 serves only the queue pair that bound it. It must be revoked, by
+	// [Invalidate] or the peer's [SendInvalidate], before it is bound again.
+	WindowType2 WindowType = 2
+)
+
+// A Window grants peers part of a region under a key of its own. Granting and revoking are
+// requests on a queue pair, and so much cheaper than registering.
+type Window struct {
+	gate   lifetime.Gate
+	native ibv.MW
+	region *Region
+
+	mu  sync.Mutex
+	key uint32
+}
+
+// NewWindow allocates a window, which grants nothing yet, onto a region that was registered
+// with [Windows]. Where the device lacks the type, the error matches errors.ErrUnsupported.
+func (r *Region) NewWindow(kind WindowType) (*Window, error) {
+	const op = "allocate a window"
+	d := r.pd.device
+	if has := kind == WindowType1 && d.info.Windows1 || kind == WindowType2 && d.info.Windows2; !has {
+		return nil, d.failHint(op, errors.ErrUnsupported, "the device has none of type %d", kind)
+	}
+	if !r.gate.Enter() {
+		return nil, d.closed(op)
+	}
+	defer r.gate.Leave()
+	native, key, err := r.pd.native.AllocMW(int(kind))
+	if err != nil {
+		return nil, d.fail(op, err)
+	}
+	w := &Window{native: native, region: r, key: key}
+	w.gate.Open("verbs.Window", func() error {
+		defer r.windows.Delete(w)
+		return native.Destroy()
+	}, &r.gate)
+	r.windows.Store(w, nil)
+	return w, nil
+}
+
+// Bind posts a signalled request on qp that grants access to length bytes at offset in the
+// region. The result works once the request completes, or for a peer that learns it from
+// a later send on qp. A key recurs after 256 binds.
+func (w *Window) Bind(qp *QP, id uint64, offset, length int, access mr.Access) (Remote, error) {
+	const op = "bind a window"
+	r, d := w.region, w.region.pd.device
+	flags, err := remoteFlags(access)
+	switch {
+	case err != nil:
+		return Remote{}, d.fail(op, err)
+	case qp == nil || qp.pd != r.pd || qp.config.Datagram:
+		return Remote{}, d.invalid(op, "it needs a reliable queue pair of the region's domain")
+	case !r.holds(offset, length):
+		return Remote{}, d.invalid(op, "%d bytes at %d are outside a region of %d", length, offset, r.size)
+	}
+	leave, ok := enter(&w.gate, &qp.gate)
+	if !ok {
+		return Remote{}, d.closed(op)
+	}
+	defer leave()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	addr := r.addr + uint64(offset)
+	next := w.key&^0xff | (w.key+1)&0xff // the low byte is ours to vary
+	key, err := qp.native.Bind(w.native, ibv.Binding{ID: id, Region: r.native, Addr: addr, Length: uint64(length), Access: flags, Key: next})
+	if err != nil {
+		return Remote{}, d.fail(op, err)
+	}
+	w.key = key
+	return Remote{Addr: addr, Key: key}, nil
+}
+
+// Close revokes what the window grants, and frees it.
+func (w *Window) Close() error { return w.region.pd.device.fail("free a window", w.gate.Close()) }
