@@ -1,36 +1,97 @@
-// Package stage moves GPU memory through page-locked host buffers.
+// Package stage moves GPU memory through page-locked host buffers, for links that cannot
+// reach it. A [Gather] copies pieces from the GPU ahead of their sending, and a [Scatter]
+// copies them to it behind their arrival, so that the copies overlap with the transfer.
+//
+// The caller of either makes one call at a time, and only Close blocks. A piece is 1 to
+// driver.MaxPiece bytes on any GPU, and its region is held until the piece is done. Each
+// borrows at most 8 MiB from a pool that all connections share, and only while it has pieces.
 package stage
 
 import (
-	"errors"
+	"slices"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/gpu"
 )
 
-type Gather struct{}
+const maxSlabs = 4
 
-func NewGather(*bell.Bell) *Gather { return &Gather{} }
-func (*Gather) Push(driver.Buffer) {}
-func (*Gather) Flush()             {}
-func (*Gather) Take() []byte       { return nil }
-func (*Gather) Release()           {}
-func (*Gather) Arm() bool          { return true }
-func (*Gather) Err() error         { return nil }
-func (*Gather) Rest()              {}
-func (*Gather) Close()             {}
+// extent is a piece as its GPU knows it.
+type extent struct {
+	addr          uintptr
+	size, ordinal int
+}
 
-type Scatter struct{}
+func extentOf(b driver.Buffer) extent {
+	return extent{b.Addr(), b.Len(), b.Region.Memory().GPU.Ordinal}
+}
 
-func NewScatter(*bell.Bell) *Scatter          { return &Scatter{} }
-func (*Scatter) Reserve(driver.Buffer) []byte { return nil }
-func (*Scatter) Commit()                      {}
-func (*Scatter) Flush()                       {}
-func (*Scatter) Settled() int                 { return 0 }
-func (*Scatter) Arm() bool                    { return true }
-func (*Scatter) Err() error                   { return nil }
-func (*Scatter) Rest()                        {}
-func (*Scatter) Close()                       {}
+// A line is the slabs that one direction of one connection has borrowed, oldest first.
+type line struct {
+	direction gpu.Direction
+	signal    *gpu.Signal
+	slabs     []*gpu.Slab
+	err       error
+}
 
-func Read(dst []byte, src driver.Buffer) error  { return errors.ErrUnsupported }
-func Write(dst driver.Buffer, src []byte) error { return errors.ErrUnsupported }
+// room finds room for e in the newest slab, borrowing one if need be. It returns nil if
+// the line is full or has failed.
+func (l *line) room(e extent) []byte {
+	if l.err != nil {
+		return nil
+	}
+	if len(l.slabs) > 0 && l.newest().Ordinal() == e.ordinal {
+		if room := l.newest().Room(e.addr, e.size); room != nil {
+			return room
+		}
+	}
+	l.start()
+	if len(l.slabs) == maxSlabs {
+		return nil
+	}
+	slab, err := gpu.Borrow(e.ordinal, l.direction, l.signal)
+	if err != nil {
+		l.err = err
+		return nil
+	}
+	l.slabs = append(l.slabs, slab)
+	return slab.Room(e.addr, e.size)
+}
+
+func (l *line) newest() *gpu.Slab { return l.slabs[len(l.slabs)-1] }
+
+// start starts every piece, since only the newest slab has any that wait.
+func (l *line) start() {
+	if len(l.slabs) > 0 {
+		l.newest().Start()
+	}
+}
+
+// done counts a slab's finished pieces, and notes a failure.
+func (l *line) done(slab *gpu.Slab) int {
+	count, err := slab.Done()
+	if l.err == nil {
+		l.err = err
+	}
+	return count
+}
+
+func (l *line) returnOldest() {
+	l.slabs[0].Return()
+	l.slabs = slices.Delete(l.slabs, 0, 1)
+}
+
+// Err returns the first failure. After one, no further piece is done.
+func (l *line) Err() error {
+	for _, slab := range l.slabs {
+		l.done(slab)
+	}
+	return l.err
+}
+
+func (l *line) close() {
+	l.signal.Await(func() bool { return !slices.ContainsFunc(l.slabs, (*gpu.Slab).Busy) })
+	for len(l.slabs) > 0 {
+		l.returnOldest()
+	}
+}

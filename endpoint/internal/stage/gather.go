@@ -1,0 +1,100 @@
+package stage
+
+import (
+	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/gpu"
+)
+
+// A Gather copies pieces of GPU memory to the host, in order.
+type Gather struct {
+	line
+	queue []extent // from head on, the pieces that have no room yet
+	head  int
+
+	slab, piece int // the next piece to take
+	released    int // of the oldest slab
+}
+
+// NewGather returns an empty Gather whose Arm rings b.
+func NewGather(b *bell.Bell) *Gather { return newGather(b.Ring) }
+
+func newGather(ring func()) *Gather {
+	return &Gather{line: line{direction: gpu.ToHost, signal: gpu.NewSignal(ring)}}
+}
+
+// Push queues a piece.
+func (g *Gather) Push(src driver.Buffer) {
+	if g.head > len(g.queue)/2 {
+		g.queue, g.head = g.queue[:copy(g.queue, g.queue[g.head:])], 0
+	}
+	g.queue = append(g.queue, extentOf(src))
+}
+
+// Flush starts the copies that there is room for. Take and Release start the rest.
+func (g *Gather) Flush() {
+	for g.head < len(g.queue) && g.room(g.queue[g.head]) != nil {
+		g.newest().Add()
+		g.head++
+	}
+	g.start()
+}
+
+// Take returns the copy of the oldest piece not yet taken, or nil if that is not ready.
+// The copy is valid until its Release, and the piece's GPU memory is no longer needed.
+func (g *Gather) Take() []byte {
+	if !g.ready() {
+		return nil
+	}
+	g.piece++
+	return g.slabs[g.slab].Piece(g.piece - 1)
+}
+
+// ready moves on to the next piece's slab, and reports whether that piece has been copied.
+func (g *Gather) ready() bool {
+	if len(g.slabs) == 0 || g.slab == len(g.slabs)-1 && g.piece == g.newest().Len() {
+		g.Flush()
+	}
+	if len(g.slabs) == 0 {
+		return false
+	}
+	if g.piece == g.slabs[g.slab].Len() && g.slab < len(g.slabs)-1 {
+		g.slab, g.piece = g.slab+1, 0
+	}
+	return g.piece < g.done(g.slabs[g.slab]) && g.err == nil
+}
+
+// Release frees the oldest piece that was taken.
+func (g *Gather) Release() {
+	if g.released++; g.released < g.slabs[0].Len() {
+		return
+	}
+	g.returnOldest()
+	g.released = 0
+	if g.slab > 0 {
+		g.slab--
+	} else {
+		g.piece = 0
+	}
+	g.Flush()
+}
+
+// Arm makes the bell ring once Take has a piece or Err an error. It reports false if
+// that is so already.
+func (g *Gather) Arm() bool {
+	g.signal.Arm()
+	return !g.ready() && g.err == nil
+}
+
+// Rest gives back the memory of an empty queue.
+func (g *Gather) Rest() {
+	if g.head == len(g.queue) {
+		g.queue, g.head = nil, 0
+	}
+}
+
+// Close drops every piece, taken or not, and returns once no copy touches any.
+func (g *Gather) Close() {
+	g.close()
+	*g = Gather{line: g.line}
+}
