@@ -95,8 +95,9 @@ func (q *CQ) poll(out []Completion) (n int, err error) {
 		}
 		got, empty, err := q.native.Poll(q.reaped[:want])
 		for i := range got {
-			q.table.complete(&q.reaped[i], &out[n])
-			n++
+			if q.table.complete(&q.reaped[i], &out[n]) {
+				n++
+			}
 		}
 		if empty && q.table.orphans > 0 {
 			n += q.table.cancelOrphans(out[n:])

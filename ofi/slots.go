@@ -74,8 +74,9 @@ func (t *slotTable) find(context uint64) (int, bool) {
 	return i, ours && i < len(t.slots) && t.slots[i].kind != 0
 }
 
-// complete turns a native completion into the caller's, and frees its slot.
-func (t *slotTable) complete(native *fi.Completion, c *Completion) {
+// complete turns a native completion into the caller's, and frees its slot. It reports
+// whether there is anything to tell: net's RDM endpoints also report Silent successes.
+func (t *slotTable) complete(native *fi.Completion, c *Completion) bool {
 	*c = Completion{
 		Len: int(native.Len), Tag: native.Tag, Data: native.Data, Source: Peer(native.Source),
 		HasData: native.Flags&fi.RemoteCQData != 0, PeerWrite: native.Flags&fi.RemoteWrite != 0,
@@ -85,7 +86,7 @@ func (t *slotTable) complete(native *fi.Completion, c *Completion) {
 	}
 	i, found := t.find(native.Context)
 	if !found {
-		return
+		return c.Err != nil || c.PeerWrite
 	}
 	s := &t.slots[i]
 	c.ID, c.Kind = s.id, s.kind
@@ -96,6 +97,7 @@ func (t *slotTable) complete(native *fi.Completion, c *Completion) {
 		t.orphans--
 	}
 	t.put(i)
+	return true
 }
 
 // orphan releases the buffers of a closed endpoint's operations.
