@@ -1,0 +1,264 @@
+package session
+
+import "time"
+
+// Who makes progress. At any time one of these holds:
+//
+//   - a goroutine polls: one that waits for an op, or else the background one;
+//   - a woken goroutine is about to run, and will see to it when it leaves;
+//   - the link is armed, and rings the background goroutine's bell;
+//   - the bell's alarm is set.
+//
+// The alarm covers the gaps between a busy program's calls. Arming the link for each gap would
+// cost more than a message does; pushing an alarm back now and then costs next to nothing.
+type progress struct {
+	poller *op
+	idle   op // the background goroutine's, never done
+	parked int
+	woken  int
+	armed  bool
+
+	alarmAt instant // zero if the alarm is not set
+	// eager counts the gaps for which the link is armed after all, because work has lately
+	// had to wait for the alarm.
+	eager int
+	// calls counts the program's calls since the alarm was set or the link armed.
+	calls int
+	spinning
+}
+
+const (
+	gapAlarm  = 500 * time.Microsecond
+	packAlarm = 80 * time.Microsecond // in place of gapAlarm while output is being held back
+	eagerGaps = 128
+	busyCalls = 8
+)
+
+// instant is monotonic time.
+type instant = time.Duration
+
+var epoch = time.Now()
+
+func now() instant { return time.Since(epoch) }
+
+// await reports whether o finished before done was closed.
+func (s *Session) await(o *op, done <-chan struct{}) bool {
+	if !o.done && s.woken == 0 && (s.poller == nil || s.poller == &s.idle) {
+		s.burst = false
+		if s.spin(o, done) && !o.done {
+			s.sleep()
+		}
+	}
+	if !o.done {
+		s.park(o, done)
+	}
+	return o.done
+}
+
+func (s *Session) park(o *op, done <-chan struct{}) {
+	o.parked = true
+	s.parked++
+	s.mu.Unlock()
+	woke := true
+	if done == nil {
+		<-o.wake
+	} else {
+		select {
+		case <-o.wake:
+		case <-done:
+			woke = false
+		}
+	}
+	s.mu.Lock()
+	if o.parked {
+		o.parked = false
+		s.parked--
+		return
+	}
+	s.woken--
+	if !woke {
+		<-o.wake
+	}
+}
+
+func (s *Session) attended() bool { return s.poller != nil || s.woken > 0 || s.ended() }
+
+// leave ends a call that may have been the one making progress.
+func (s *Session) leave() {
+	switch {
+	case s.attended():
+	case s.hasOutput():
+		if s.eager > 0 {
+			s.eager--
+			s.sleep()
+		} else {
+			s.holdOutput(now(), false)
+		}
+	case s.armed:
+	case s.eager > 0:
+		s.eager--
+		s.sleep()
+	case s.alarmAt == 0:
+		s.remind(now(), false)
+	}
+}
+
+// kick gets output moving for a caller that will not be back.
+func (s *Session) kick() {
+	if s.ended() {
+		return
+	}
+	s.push()
+	if !s.attended() && !(s.armed && !s.hasOutput()) {
+		s.sleep()
+	}
+}
+
+// remind makes sure that the alarm rings soon. With postpone, it also keeps it from
+// ringing very soon.
+func (s *Session) remind(at instant, postpone bool) {
+	span := gapAlarm
+	if at-s.heldAt < 2*gapAlarm {
+		span = packAlarm
+	}
+	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+span/2 {
+		s.alarmAt, s.calls = at+span, 0
+		s.bell.Alarm(span)
+	}
+}
+
+// sleep arms the link, or leaves what keeps coming to the background goroutine.
+func (s *Session) sleep() {
+	for range 3 {
+		moved := s.poll(&s.idle)
+		if s.attended() {
+			return
+		}
+		if !moved && s.armStages() && (s.stalled || s.link.Arm(s.bell)) {
+			s.armed, s.calls, s.sleptAt = true, 0, now()
+			if s.alarmAt != 0 {
+				s.alarmAt = 0
+				s.bell.Alarm(0)
+			}
+			return
+		}
+	}
+	s.bell.Ring()
+}
+
+func (s *Session) runBackground() {
+	for s.bell.Wait() {
+		s.mu.LockLast()
+		s.attend()
+		s.mu.Unlock()
+	}
+	s.mu.Lock()
+	cause := s.failure()
+	s.mu.Unlock()
+	s.config.Ended(cause)
+}
+
+// attend answers the bell.
+func (s *Session) attend() {
+	at, wasArmed := now(), s.armed
+	overdue := s.alarmAt != 0 && at >= s.alarmAt
+	if overdue {
+		s.alarmAt = 0
+	}
+	s.armed = false
+	if s.poller != nil || s.ended() {
+		return
+	}
+	work, woken := s.work, s.woken
+	if s.poll(&s.idle) && wasArmed {
+		s.adaptBudget(at - s.sleptAt)
+	}
+	worked := s.work != work
+	if overdue && s.calls < busyCalls && (worked || s.woken > woken) {
+		s.eager = eagerGaps
+	}
+	switch {
+	case s.attended():
+	case worked:
+		if s.spin(&s.idle, nil) {
+			s.sleep()
+		}
+	case s.calls >= busyCalls && s.parked == 0: // the program will poll in a moment
+		s.calls = 0
+		s.remind(at, false)
+	default:
+		s.sleep()
+	}
+}
+
+// poll makes one round of progress, and reports whether there was any. Once o is done it may
+// leave records unread, so that the next receive can take its message straight from the frame.
+func (s *Session) poll(o *op) bool {
+	if s.ended() {
+		return false
+	}
+	s.armed = false
+	moved := s.push()
+	heard, err := s.hear(o)
+	switch {
+	case err != nil:
+		s.conclude(err)
+	case heard:
+		s.push()
+	}
+	return moved || heard || err != nil
+}
+
+// hear takes in what the link and the stages have finished.
+func (s *Session) hear(o *op) (heard bool, err error) {
+	if s.unread {
+		if heard, err = s.read(o); o.done || err != nil {
+			return heard, err
+		}
+	}
+	status := s.link.Poll()
+	if !status.Moved && status.Err == nil && !s.staging() {
+		return heard, nil
+	}
+	s.tailsSent(status.TailsSent)
+	if status.TailLanded {
+		s.tailLanded()
+	}
+	s.finishTransfers()
+	settled, err := s.pollStages()
+	if err != nil {
+		return false, err
+	}
+	read, err := s.read(o)
+	if err == nil && !s.unread {
+		err = status.Err
+	}
+	return heard || status.Moved || settled || read, err
+}
+
+// push turns waiting work into frames and sends them. It reports whether it got anywhere.
+func (s *Session) push() bool {
+	work := s.work
+	if !s.sendQueue.empty() {
+		s.pumpSends()
+	}
+	if s.hasPieces() {
+		s.issuePieces()
+	}
+	if len(s.transfers) > 0 {
+		s.postTransfers()
+	}
+	if s.outgoing.Len() > 0 {
+		s.emitPayloads()
+	}
+	if s.finOwed && s.onlyReceiving() {
+		s.acknowledgeFin()
+	}
+	s.flush()
+	return s.work != work
+}
+
+// hasOutput reports whether push may have something to do.
+func (s *Session) hasOutput() bool {
+	return s.packed() > 0 || !s.sendQueue.empty() || s.hasPieces() || s.outgoing.Len() > 0 || s.finOwed
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package session
+
+import "runtime"
+
+func yieldCore() { runtime.Gosched() }

@@ -1,0 +1,184 @@
+// Package wire defines the records that fill a frame.
+//
+// A record is a 4-byte header, the fixed number of 64-bit arguments that its kind has,
+// and a payload; all little-endian. The header holds the kind in bits 0 to 6 and the
+// payload's size in bits 8 to 31. If bit 7 is set the payload is the frame's tail, and
+// the record is the frame's last.
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+)
+
+// Kind is the type of a record. The comments list the arguments.
+type Kind uint8
+
+// Whole messages. These kinds also name the three classes of message, which never match each other.
+const (
+	Untagged Kind = iota + 1 // payload
+	Tagged                   // tag; payload
+	Stream                   // payload
+)
+
+// Messages that do not fit one record, and flow control.
+const (
+	Begin     Kind = iota + Stream + 1 // class, tag, size: More records follow
+	More                               // payload
+	Abort                              // the message that was begun is void
+	Offer                              // class, tag, size, id: it stays with the sender until pulled
+	Pull                               // id, offset, size: answered like Get
+	Taken                              // id
+	Withdraw                           // id: answered by Declined, unless by Taken already
+	Declined                           // id
+	StreamEnd                          //
+	Credit                             // limit, received: both count the cost of all messages so far
+	Stalled                            // the limit that the sender needs
+)
+
+// One-sided operations that the target's CPU serves.
+const (
+	Put         Kind = iota + Stalled + 1 // region, offset; payload
+	PutRefused                            // the put's number, refusal
+	PutsDone                              // how many puts have been made visible or refused
+	Get                                   // region, offset, size: answered in order by Data or Refused
+	Data                                  // payload
+	Refused                               // refusal
+	FetchAdd                              // region, offset, delta: answered in order by Word
+	CompareSwap                           // region, offset, want, next: likewise
+	Word                                  // refusal, old value
+)
+
+// Device keys, for one-sided operations that a card serves; and the end of a connection.
+const (
+	Lease   Kind = iota + Word + 1 // region
+	Keys                           // region; payload, empty if there are none
+	Revoke                         // region: answered by Revoked once its keys are out of use
+	Revoked                        // region
+	Fin                            // no message follows
+	FinAck                         // all messages have arrived
+	Bye                            // the closing side knows that, and reports success
+	kinds
+)
+
+var shapes = [kinds]struct {
+	args          uint8
+	payload, tail bool
+}{
+	Untagged: {payload: true}, Tagged: {args: 1, payload: true}, Stream: {payload: true},
+	Begin: {args: 3}, More: {payload: true, tail: true},
+	Offer: {args: 4}, Pull: {args: 3}, Taken: {args: 1}, Withdraw: {args: 1}, Declined: {args: 1},
+	Credit: {args: 2}, Stalled: {args: 1},
+	Put: {args: 2, payload: true, tail: true}, PutRefused: {args: 2}, PutsDone: {args: 1},
+	Get: {args: 3}, Data: {payload: true, tail: true}, Refused: {args: 1},
+	FetchAdd: {args: 3}, CompareSwap: {args: 4}, Word: {args: 2},
+	Lease: {args: 1}, Keys: {args: 1, payload: true}, Revoke: {args: 1}, Revoked: {args: 1},
+}
+
+const (
+	headerSize = 4
+	tailBit    = 1 << 7
+	// MaxHead is the most that comes before a payload.
+	MaxHead = headerSize + 8*len(Args{})
+)
+
+var little = binary.LittleEndian
+
+// Args are a record's arguments. Those that its kind lacks mean nothing.
+type Args [4]uint64
+
+// Head returns the size of what comes before the payload.
+func (k Kind) Head() int { return headerSize + 8*int(shapes[k].args) }
+
+// PutHead writes the start of a record to b and returns its size.
+func PutHead(b []byte, kind Kind, args *Args, size int, tail bool) int {
+	header := uint32(kind) | uint32(size)<<8
+	if tail {
+		header |= tailBit
+	}
+	little.PutUint32(b, header)
+	for i := range int(shapes[kind].args) {
+		little.PutUint64(b[headerSize+8*i:], args[i])
+	}
+	return kind.Head()
+}
+
+// Append appends a record with no tail.
+func Append(b []byte, kind Kind, args *Args, payload []byte) []byte {
+	var head [MaxHead]byte
+	return append(append(b, head[:PutHead(head[:], kind, args, len(payload), false)]...), payload...)
+}
+
+// AppendMessage is Append for a whole message, where every nanosecond counts.
+func AppendMessage(b []byte, class Kind, tag uint64, payload []byte) []byte {
+	b = little.AppendUint32(b, uint32(class)|uint32(len(payload))<<8)
+	if class == Tagged {
+		b = little.AppendUint64(b, tag)
+	}
+	return append(b, payload...)
+}
+
+// Len returns the size of the first record of b, which this side wrote with no tail.
+func Len(b []byte) int {
+	header := little.Uint32(b)
+	return Kind(header).Head() + int(header>>8)
+}
+
+// A Record is one parsed record.
+type Record struct {
+	Kind    Kind
+	Tail    bool
+	Size    int // of the payload, wherever it is
+	Args    Args
+	Payload []byte // part of the frame; nil for a tail
+}
+
+// Parse reads the first record of frame and returns the rest. It reads no byte twice,
+// since a peer can change a frame in shared memory.
+func (r *Record) Parse(frame []byte) (rest []byte, err error) {
+	if len(frame) < headerSize {
+		return nil, fmt.Errorf("%d stray bytes at the end of a frame", len(frame))
+	}
+	header := little.Uint32(frame)
+	r.Kind, r.Tail, r.Size = Kind(header&^tailBit), header&tailBit != 0, int(header>>8)
+	if r.Kind == 0 || r.Kind >= kinds {
+		return nil, fmt.Errorf("record of unknown kind %d", r.Kind)
+	}
+	shape, head := shapes[r.Kind], r.Kind.Head()
+	end := head + r.Size
+	if r.Tail {
+		end = head
+	}
+	switch {
+	case r.Size > 0 && !shape.payload, r.Tail && (!shape.tail || r.Size == 0 || end < len(frame)):
+		return nil, fmt.Errorf("record of kind %d with a payload where none can be", r.Kind)
+	case end > len(frame):
+		return nil, fmt.Errorf("record of %d bytes in the last %d of a frame", end, len(frame))
+	}
+	for i := range int(shape.args) {
+		r.Args[i] = little.Uint64(frame[headerSize+8*i:])
+	}
+	r.Payload = nil
+	if !r.Tail {
+		r.Payload = frame[head:end]
+	}
+	return frame[end:], nil
+}
+
+// CutMessage is Parse for a whole message of one class. For anything else it
+// returns a nil payload.
+func CutMessage(frame []byte, class Kind) (tag uint64, payload, rest []byte) {
+	if len(frame) < headerSize {
+		return 0, nil, nil
+	}
+	header := little.Uint32(frame)
+	head := class.Head()
+	end := head + int(header>>8)
+	if Kind(header) != class || end > len(frame) {
+		return 0, nil, nil
+	}
+	if class == Tagged {
+		tag = little.Uint64(frame[headerSize:])
+	}
+	return tag, frame[head:end], frame[end:]
+}
