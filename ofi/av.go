@@ -41,14 +41,14 @@ func (d *Domain) OpenAV(peers int) (*AV, error) {
 		}
 		return d.control(func() (err error) {
 			if av.native, err = d.native.OpenAV(peers); err == nil {
-				av.gate.Open("ofi.AV", d.closer(av.native.Object), &d.gate)
+				av.gate.Open("ofi.AV", av.destroy, &d.gate)
 			}
 			return err
 		})
 	}))
 }
 
-// Insert adds the peer whose Endpoint.Name is address.
+// Insert adds the peer whose Endpoint.Name is address. On shm it must exist.
 func (av *AV) Insert(address Address) (Peer, error) {
 	d, peer := av.domain, AnyPeer
 	err := d.info.within("insert address", gates(&av.gate), func() error {
@@ -56,7 +56,7 @@ func (av *AV) Insert(address Address) (Peer, error) {
 			return err
 		}
 		return d.control(func() error {
-			index, err := av.native.Insert(address)
+			index, err := av.insert(address)
 			if err != nil {
 				return err
 			}
@@ -69,6 +69,13 @@ func (av *AV) Insert(address Address) (Peer, error) {
 		})
 	})
 	return peer, err
+}
+
+func (av *AV) insert(address Address) (uint64, error) {
+	if av.domain.info.isShm() {
+		return neighbours.insert(av, address)
+	}
+	return av.native.Insert(address)
 }
 
 func (av *AV) entry(peer Peer) *atomic.Int32 {
@@ -107,3 +114,11 @@ func errNoPeer(peer Peer) error { return invalid("peer %d is not in the address 
 
 // Close frees the address vector once its endpoints are closed.
 func (av *AV) Close() error { return av.domain.info.wrap("close address vector", av.gate.Close()) }
+
+func (av *AV) destroy() error {
+	err := av.domain.control(av.native.Close)
+	if err == nil && av.domain.info.isShm() {
+		neighbours.forget(av)
+	}
+	return err
+}

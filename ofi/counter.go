@@ -30,7 +30,7 @@ func (d *Domain) OpenCounter() (*Counter, error) {
 				return c.native.Object, err
 			})
 			if err == nil {
-				c.gate.Open("ofi.Counter", d.closer(c.native.Object), &d.gate)
+				c.gate.Open("ofi.Counter", func() error { return d.control(c.native.Close) }, &d.gate)
 			}
 			return err
 		})

@@ -152,9 +152,7 @@ func (q *CQ) tryWait() (bool, error) {
 // abandon releases what a closed endpoint had posted. It runs under q.mu.
 func (q *CQ) abandon(closed *Endpoint) {
 	q.table.orphan(closed)
-	if q.table.orphans > 0 && q.wait.waiter != nil {
-		q.wait.waiter.Wake()
-	}
+	q.wait.endpointClosed(closed.info)
 }
 
 // Close wakes every Wait, and frees the queue once its endpoints are closed.

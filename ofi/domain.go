@@ -76,11 +76,6 @@ func (d *Domain) control(call func() error) error {
 	return call()
 }
 
-// closer returns the function that destroys one of the domain's objects.
-func (d *Domain) closer(native fi.Object) func() error {
-	return func() error { return d.control(native.Close) }
-}
-
 // undo closes an object whose set-up failed with err.
 func undo(err error, native fi.Object) error {
 	if closeErr := native.Close(); closeErr != nil {

@@ -24,7 +24,7 @@ type EndpointConfig struct {
 
 	// Request is the connection request that the endpoint is to accept.
 	Request *ConnRequest
-	// Source replaces Info.Source; on shm it is the endpoint's name.
+	// Source replaces Info.Source; on shm it is the endpoint's name, which must be new to the process.
 	Source Address
 	// TxSize and RxSize replace those of the Info. The provider may refuse larger ones.
 	TxSize, RxSize int
@@ -34,14 +34,16 @@ type EndpointConfig struct {
 
 // An Endpoint sends and receives.
 type Endpoint struct {
-	gate    lifetime.Gate
-	native  fi.Endpoint
-	domain  *Domain
-	info    *Info
-	tx, rx  *CQ
-	av      *AV
-	events  *EQ
-	request *ConnRequest
+	gate     lifetime.Gate
+	native   fi.Endpoint
+	domain   *Domain
+	info     *Info
+	tx, rx   *CQ
+	av       *AV
+	events   *EQ
+	counters []*Counter
+	request  *ConnRequest
+	file     string // in /dev/shm, once a shm endpoint is enabled
 
 	rules        [opKinds]rule
 	needsDesc    bool
@@ -61,7 +63,7 @@ func (d *Domain) OpenEndpoint(config EndpointConfig) (*Endpoint, error) {
 		domain: d, info: d.info, tx: config.CQ, rx: cmp.Or(config.RecvCQ, config.CQ),
 		av: config.AV, events: config.EQ, request: config.Request,
 		rules: rulesFor(d.info, config.SelectiveCompletion), needsDesc: d.info.MRMode.Has(MRLocal),
-		regions: map[*Region]struct{}{},
+		counters: slices.Collect(maps.Keys(config.Counters)), regions: map[*Region]struct{}{},
 	}
 	e.dialled.Store(d.info.Type != MSG)
 	return opened(e, d.info.within(op, parents, func() error {
@@ -163,6 +165,9 @@ func (e *Endpoint) enable(config EndpointConfig) error {
 			return err
 		}
 	}
+	if e.info.isShm() {
+		return neighbours.enable(e)
+	}
 	return e.native.Enable()
 }
 
@@ -238,11 +243,19 @@ func (e *Endpoint) destroy() error {
 	})
 }
 
-func (e *Endpoint) closeNative() error {
-	if err := e.native.Close(); err != nil {
+func (e *Endpoint) closeNative() (err error) {
+	if e.file != "" {
+		err = neighbours.close(e)
+	} else {
+		err = e.native.Close()
+	}
+	if err != nil {
 		return err // the device may go on using the buffers
 	}
 	e.tx.abandon(e)
 	e.rx.abandon(e)
+	for _, counter := range e.counters {
+		counter.wait.endpointClosed(e.info)
+	}
 	return nil
 }

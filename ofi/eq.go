@@ -142,8 +142,8 @@ func (q *EQ) forget(member fi.Object, concerns func(Event) bool) {
 	}
 	delete(q.members, member.ID())
 	q.backlog = slices.DeleteFunc(q.backlog, concerns)
-	if len(q.backlog) > 0 && q.wait.waiter != nil {
-		q.wait.waiter.Wake()
+	if len(q.backlog) > 0 {
+		q.wait.wake()
 	}
 }
 

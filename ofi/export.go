@@ -21,6 +21,8 @@ var monitor = exporter{steps: exportSteps{
 	openCache:     fi.OpenCache,
 	newMonitor:    fi.NewMonitor,
 	importMonitor: fi.Monitor.Import,
+	closeCache:    fi.Object.Close,
+	freeMonitor:   fi.Monitor.Free,
 }}
 
 // An exporter keeps the monitor exported from before the first domain until after the
@@ -36,12 +38,14 @@ type exporter struct {
 	domains int
 }
 
-// exportSteps are the calls of an export that can fail.
+// exportSteps are the calls that make up an export.
 type exportSteps struct {
 	openFramework func() (*memmon.Monitor, error)
 	openCache     func() (fi.Object, error)
 	newMonitor    func(caching bool) (fi.Monitor, error)
 	importMonitor func(fi.Monitor, fi.Object) error
+	closeCache    func(fi.Object) error
+	freeMonitor   func(fi.Monitor)
 }
 
 // acquire calls openDomain with the monitor exported. After a success, release must follow.
@@ -111,26 +115,26 @@ func (s exportSteps) export(caching bool) (_ *export, err error) {
 		return nil, err
 	}
 	if e.native, err = s.newMonitor(caching); err != nil {
-		return nil, undo(err, cache)
+		return nil, errors.Join(err, s.closeCache(cache))
 	}
 	if err = s.importMonitor(e.native, cache); err != nil {
-		e.native.Free() // libfabric gave it no operations, so it cannot be closed
-		return nil, undo(err, cache)
+		s.freeMonitor(e.native) // libfabric gave it no operations, so it cannot be closed
+		return nil, errors.Join(err, s.closeCache(cache))
 	}
-	if err = cache.Close(); err != nil { // the handle serves only the import
-		return nil, errors.Join(err, e.takeBack())
+	if err = s.closeCache(cache); err != nil { // the handle serves only the import
+		return nil, errors.Join(err, s.takeBack(e))
 	}
 	e.gate.Open("ofi.Monitor", func() error {
 		defer e.framework.Close()
-		return e.takeBack()
+		return s.takeBack(e)
 	})
 	return e, nil
 }
 
-func (e *export) takeBack() error {
+func (s exportSteps) takeBack(e *export) error {
 	if err := e.native.Withdraw(); err != nil {
 		return err // libfabric still points at it
 	}
-	e.native.Free()
+	s.freeMonitor(e.native)
 	return nil
 }

@@ -29,11 +29,12 @@ func needLibrary(t testing.TB) Version {
 		t.Skip(err)
 	}
 	require.NoError(t, err)
-	live, references := lifetime.Live(), memmon.References()
-	t.Cleanup(func() {
-		assert.Equal(t, live, lifetime.Live(), "native handles")
-		assert.Equal(t, references, memmon.References(), "references to the monitor")
-	})
+	if len(lifetime.Live()) == 0 { // otherwise an earlier call is watching
+		t.Cleanup(func() {
+			assert.Empty(t, lifetime.Live(), "native handles")
+			assert.Zero(t, memmon.References(), "references to the monitor")
+		})
+	}
 	return version
 }
 
@@ -116,9 +117,11 @@ type node struct {
 	events []Event
 }
 
-func newHost(t testing.TB, info *Info) *node {
+func newHost(t testing.TB, info *Info) *node { return newHostWith(t, info, DomainConfig{}) }
+
+func newHostWith(t testing.TB, info *Info, config DomainConfig) *node {
 	n := &node{t: t, fabric: kept(OpenFabric(info))(t)}
-	n.domain = kept(n.fabric.OpenDomain(DomainConfig{}))(t)
+	n.domain = kept(n.fabric.OpenDomain(config))(t)
 	n.cq = kept(n.domain.OpenCQ(CQConfig{Size: 1024}))(t)
 	if info.Type == MSG {
 		n.eq = kept(n.fabric.OpenEQ(EQConfig{}))(t)
@@ -144,9 +147,13 @@ func selective(_ *node, config *EndpointConfig) { config.SelectiveCompletion = t
 // newPair returns two nodes that are each other's peer.
 func newPair(t testing.TB, q Query, options ...option) (a, b *node) {
 	info := find(t, q)
-	a, b = newHost(t, info).open(EndpointConfig{}, options...), newHost(t, info)
+	return join(t, newHost(t, info), newHost(t, info), options...)
+}
+
+func join(t testing.TB, a, b *node, options ...option) (_, _ *node) {
+	a.open(EndpointConfig{}, options...)
 	a.other, b.other = b, a
-	if info.Type != MSG {
+	if a.info.Type != MSG {
 		b.open(EndpointConfig{}, options...)
 		a.meet(b.name())
 		b.meet(a.name())

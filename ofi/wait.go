@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"strings"
 	"syscall"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 type waitObject struct {
 	fd     int
 	waiter *netpoll.Waiter
+	// spoilt means that arming would crash: rxm leaves a closed endpoint's callbacks in
+	// the wait sets of its queues and counters. It is under the lock that arm runs under.
+	spoilt bool
 }
 
 // open calls create, with a wait descriptor if one is wanted and the provider has any.
@@ -22,11 +26,13 @@ func (w *waitObject) open(wanted bool, create func(descriptor bool) (fi.Object, 
 	if wanted {
 		native, err := create(true)
 		if err == nil {
-			if w.fd, err = native.Descriptor(); err != nil {
-				return undo(err, native)
+			if w.fd, err = native.Descriptor(); err == nil {
+				w.waiter = netpoll.New(w.fd)
+				return nil
 			}
-			w.waiter = netpoll.New(w.fd)
-			return nil
+			if err := native.Close(); err != nil {
+				return err
+			}
 		}
 		if !errors.Is(err, errors.ErrUnsupported) && err != syscall.EINVAL {
 			return err
@@ -45,7 +51,7 @@ func (w *waitObject) descriptor(closed bool) (int, bool) {
 
 // arm reports whether it is safe to sleep on the descriptor.
 func (w *waitObject) arm(fabric *Fabric, native fi.Object) (bool, error) {
-	if w.waiter == nil {
+	if w.waiter == nil || w.spoilt {
 		return false, nil
 	}
 	err := fabric.native.TryWait(native)
@@ -53,6 +59,18 @@ func (w *waitObject) arm(fabric *Fabric, native fi.Object) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// endpointClosed makes the waiters look again after an endpoint that was bound here has gone.
+func (w *waitObject) endpointClosed(info *Info) {
+	w.spoilt = strings.HasSuffix(info.Provider, ";ofi_rxm")
+	w.wake()
+}
+
+func (w *waitObject) wake() {
+	if w.waiter != nil {
+		w.waiter.Wake()
+	}
 }
 
 // stop wakes the waiters for good.

@@ -21,9 +21,9 @@ import (
 // environment, the signal handlers and the thread's affinity are as they were; Go's
 // environment is never touched.
 func Load(defaults map[string]string) (version uint32, err error) {
-	before := environment()
+	before := Environment()
 	defer func() {
-		for name := range environment() {
+		for name := range Environment() {
 			// What Go knows of was set by the program meanwhile.
 			if _, ours := os.LookupEnv(name); !ours && !before[name] {
 				C.unsetenv(cString(name))
@@ -40,8 +40,8 @@ func Load(defaults map[string]string) (version uint32, err error) {
 	return uint32(C.weft_fi_version()), nil
 }
 
-// environment returns the names in C's environment.
-func environment() map[string]bool {
+// Environment returns the names in the C library's environment. It needs no Load.
+func Environment() map[string]bool {
 	names := map[string]bool{}
 	for i := C.int(0); ; i++ {
 		entry := C.weft_fi_environ(i)

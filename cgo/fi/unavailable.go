@@ -12,6 +12,9 @@ var errUnavailable = fmt.Errorf("this program was not built for Linux with cgo: 
 // Load is unavailable.
 func Load(map[string]string) (uint32, error) { return 0, errUnavailable }
 
+// Environment is unavailable.
+func Environment() map[string]bool { return nil }
+
 // Providers is unavailable.
 func Providers() ([]string, error) { return nil, errUnavailable }
 
@@ -150,3 +153,6 @@ func (Monitor) Notify(uintptr, uintptr) {}
 
 // Calls is unavailable.
 func (Monitor) Calls() MonitorCalls { return MonitorCalls{} }
+
+// CloseKeepingMapped is unavailable.
+func (Endpoint) CloseKeepingMapped(string) (func(), error) { return nil, errUnavailable }
