@@ -10,6 +10,9 @@ func (e *Endpoint) Connect(address Address, data []byte) error {
 		if err := e.info.checkAddress(address); err != nil {
 			return err
 		}
+		if e.destination != nil && e.destination.String() != address.String() {
+			return invalid("the endpoint was opened for %v, not %v", e.destination, address)
+		}
 		return e.events.locked(func() error {
 			return e.domain.control(func() error {
 				if err := checkConnData(e.native.Object, data); err != nil {

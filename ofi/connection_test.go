@@ -26,11 +26,13 @@ func TestConnectionLifeCycle(t *testing.T) {
 // dial returns a client whose request has reached a server that has no endpoint yet.
 func dial(t *testing.T, q Query, data string) (client, server *node, request Event) {
 	info := find(t, q)
-	client, server = newHost(t, info).open(EndpointConfig{}), newHost(t, info)
+	client, server = newHost(t, info), newHost(t, info)
 	client.other, server.other = server, client
-	require.ErrorIs(t, client.Inject(nil, 0), syscall.ENOTCONN)
-
 	name := server.listen()
+	client.open(EndpointConfig{Destination: name})
+	require.ErrorIs(t, client.Inject(nil, 0), syscall.ENOTCONN)
+	require.ErrorIs(t, client.Connect(q.Source, nil), syscall.EINVAL)
+
 	listening, _ := name.AddrPort()
 	wanted, _ := q.Source.AddrPort()
 	require.Equal(t, wanted.Addr(), listening.Addr())

@@ -3,10 +3,12 @@ package ofi
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"runtime"
 	"slices"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/weft/weft/cgo/fi"
 	"github.com/weft/weft/internal/lifetime"
@@ -26,6 +28,9 @@ type EndpointConfig struct {
 	Request *ConnRequest
 	// Source replaces Info.Source; on shm it is the endpoint's name, which must be new to the process.
 	Source Address
+	// Destination replaces Info.Destination: it is the address that Connect will be given.
+	// verbs in libfabric 1.17 must know it here already.
+	Destination Address
 	// TxSize and RxSize replace those of the Info. The provider may refuse larger ones.
 	TxSize, RxSize int
 	// SelectiveCompletion allows the Silent flag.
@@ -45,6 +50,7 @@ type Endpoint struct {
 	request  *ConnRequest
 	file     string // in /dev/shm, once a shm endpoint is enabled
 
+	destination  Address // if it was known at the start
 	rules        [opKinds]rule
 	needsDesc    bool
 	dialled      atomic.Bool          // Connect or Accept was called, or neither is needed
@@ -95,8 +101,11 @@ func (c *EndpointConfig) parents(d *Domain) ([]*lifetime.Gate, error) {
 	case min(c.TxSize, c.RxSize) < 0 || max(c.TxSize, c.RxSize) > maxQueueSize:
 		return nil, invalid("queue sizes %d and %d; the limit is %d", c.TxSize, c.RxSize, maxQueueSize)
 	}
-	if c.Source != nil {
-		if err := d.info.checkAddress(c.Source); err != nil {
+	for _, address := range []Address{c.Source, c.Destination} {
+		if address == nil {
+			continue
+		}
+		if err := d.info.checkAddress(address); err != nil {
 			return nil, err
 		}
 	}
@@ -119,7 +128,7 @@ func (c *EndpointConfig) parents(d *Domain) ([]*lifetime.Gate, error) {
 func (e *Endpoint) create(config EndpointConfig) error {
 	from := func(info *fi.Info) error {
 		return e.domain.control(func() (err error) {
-			overrides := fi.Overrides{Source: config.Source, TxSize: config.TxSize, RxSize: config.RxSize}
+			overrides := fi.Overrides{Source: config.Source, Destination: config.Destination, TxSize: config.TxSize, RxSize: config.RxSize}
 			e.native, err = e.domain.native.OpenEndpoint(info, overrides, e)
 			return err
 		})
@@ -129,7 +138,14 @@ func (e *Endpoint) create(config EndpointConfig) error {
 		if e.info.requested {
 			return invalid("the domain came from a request, and serves only endpoints that accept one")
 		}
-		return from(e.info.native)
+		if e.destination = config.Destination; e.destination == nil {
+			e.destination = e.info.Destination
+		}
+		err := from(e.info.native)
+		if err == syscall.EINVAL && e.info.Type == MSG && e.destination == nil {
+			return fmt.Errorf("%w; this provider may need EndpointConfig.Destination", err)
+		}
+		return err
 	}
 	return r.ifPending(func() error {
 		if r.taken {

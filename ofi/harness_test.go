@@ -151,15 +151,16 @@ func newPair(t testing.TB, q Query, options ...option) (a, b *node) {
 }
 
 func join(t testing.TB, a, b *node, options ...option) (_, _ *node) {
-	a.open(EndpointConfig{}, options...)
 	a.other, b.other = b, a
-	if a.info.Type != MSG {
+	if a.domain.info.Type != MSG {
+		a.open(EndpointConfig{}, options...)
 		b.open(EndpointConfig{}, options...)
 		a.meet(b.name())
 		b.meet(a.name())
 		return a, b
 	}
-	require.NoError(t, a.Connect(b.listen(), nil))
+	name := b.listen()
+	require.NoError(t, a.open(EndpointConfig{Destination: name}, options...).Connect(name, nil))
 	b.open(EndpointConfig{Request: b.event(EventRequest).Request}, options...)
 	require.NoError(t, b.Accept(nil))
 	a.event(EventConnected)

@@ -11,7 +11,10 @@ import (
 // maxBatch is how many operations are staged for one call into C.
 const maxBatch = 256
 
-var errNotConnected = fmt.Errorf("call Connect or Accept first: %w", syscall.ENOTCONN)
+var (
+	errNotConnected = fmt.Errorf("call Connect or Accept first: %w", syscall.ENOTCONN)
+	errUnregistered = invalid("under MRLocal or Silent a buffer must be registered or injected")
+)
 
 // Post starts ops in order, with one call into C for up to 256 that complete on the same
 // queue. It returns how many were accepted. If that is not all, the error is that of the
@@ -128,10 +131,13 @@ func (e *Endpoint) stageBuffers(q *CQ, op *Op, r *fi.Request, s *slot) (size int
 	if limit := e.rules[op.Kind].vector; len(op.Vector) > limit {
 		return 0, invalid("%d buffers; the limit is %d", len(op.Vector), limit)
 	}
-	r.Segments = uint8(len(op.Vector))
 	for i := 0; i < len(op.Vector) && err == nil; i++ {
-		size += op.Vector[i].size
-		err = e.stageBuffer(q, &op.Vector[i], op.Flags, s)
+		// An empty buffer has no descriptor, so it stays only if it is all there is.
+		if b := &op.Vector[i]; b.size != 0 || size == 0 && i == len(op.Vector)-1 {
+			size += b.size
+			r.Segments++
+			err = e.stageBuffer(q, b, op.Flags, s)
+		}
 	}
 	return size, err
 }
@@ -152,10 +158,12 @@ func (e *Endpoint) stageBuffer(q *CQ, b *Buffer, flags OpFlags, s *slot) error {
 			break // copied during the call, while the caller's Op keeps it alive
 		}
 		if e.needsDesc || s == nil {
-			return invalid("under MRLocal or Silent a buffer must be registered or injected")
+			return errUnregistered
 		}
 		s.pinner.Pin(b.plain)
 		s.pinned = true
+	case e.needsDesc && b.desc == 0 && b.size > 0 && flags&Inject == 0:
+		return errUnregistered
 	}
 	q.segments = append(q.segments, fi.Segment{Addr: uint64(addr), Len: uint64(b.size), Desc: b.desc})
 	return nil

@@ -36,6 +36,10 @@ func testMessages(t *testing.T, q Query) {
 	b.expect(OpRecv, 1)
 	require.Equal(t, pattern(9, inject), got)
 	require.Empty(t, a.done)
+
+	require.NoError(t, b.Recv(b.buffer(got), 2))
+	a.post(Op{Kind: OpSend, Buffer: Bytes([]byte("copied")), Flags: Inject})
+	require.Equal(t, "copied", string(got[:b.expect(OpRecv, 2).Len]))
 }
 
 func TestVectors(t *testing.T) { eachReliable(t, CapMsg, testVectors) }
@@ -48,7 +52,10 @@ func testVectors(t *testing.T, q Query) {
 			cut := 1 + random.IntN(len(p)/2)
 			parts, p = append(parts, n.buffer(p[:cut])), p[cut:]
 		}
-		return append(parts, n.buffer(p))
+		if parts = append(parts, n.buffer(p)); len(parts) < limit {
+			parts = slices.Insert(parts, random.IntN(len(parts)+1), Buffer{})
+		}
+		return parts
 	}
 	for round := range uint64(20) {
 		size := 64 + random.IntN(40_000)

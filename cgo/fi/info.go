@@ -59,16 +59,17 @@ func fillHints(hints *C.struct_fi_info, want Attributes) {
 	hints.domain_attr.mr_mode = C.int(want.MRMode)
 	hints.domain_attr.threading = uint32(want.Threading)
 	C.weft_fi_set_progress(hints, C.int(want.Progress))
-	if len(want.Destination) > 0 {
-		hints.dest_addr, hints.dest_addrlen = C.CBytes(padded(want.Destination)), C.size_t(len(want.Destination))
-	}
-	Overrides{want.Source, want.TxSize, want.RxSize}.apply(hints)
+	Overrides{want.Source, want.Destination, want.TxSize, want.RxSize}.apply(hints)
 }
 
 func (o Overrides) apply(info *C.struct_fi_info) {
 	if len(o.Source) > 0 {
 		C.free(info.src_addr)
 		info.src_addr, info.src_addrlen = C.CBytes(padded(o.Source)), C.size_t(len(o.Source))
+	}
+	if len(o.Destination) > 0 {
+		C.free(info.dest_addr)
+		info.dest_addr, info.dest_addrlen = C.CBytes(padded(o.Destination)), C.size_t(len(o.Destination))
 	}
 	if o.TxSize > 0 {
 		info.tx_attr.size = C.size_t(o.TxSize)

@@ -30,26 +30,34 @@ static ssize_t post(struct fid_ep *ep, const struct weft_fi_request *r, const st
 	struct iovec iov[WEFT_FI_MAX_SEGMENTS];
 	void *desc[WEFT_FI_MAX_SEGMENTS];
 	size_t total = 0;
+	bool all_registered = true;
 	for (int i = 0; i < r->segments; i++) {
 		iov[i] = (struct iovec){(void *)s[i].addr, s[i].len};
 		desc[i] = (void *)s[i].desc;
 		total += s[i].len;
+		all_registered &= s[i].desc != 0;
 	}
+	// When it sends, verbs takes a missing list for "copy inline" and follows a missing
+	// descriptor. When it receives, it is the other way round.
+	bool copied = (r->flags & FI_INJECT) || total == 0;
+	void **send_desc = copied && !all_registered ? NULL : desc;
 	void *context = (void *)r->context;
 	switch (r->kind) {
 	case WEFT_FI_SEND:
 	case WEFT_FI_RECV: {
-		struct fi_msg msg = {iov, desc, r->segments, r->peer, context, r->data};
+		struct fi_msg msg = {iov, r->kind == WEFT_FI_SEND ? send_desc : desc, r->segments, r->peer, context, r->data};
 		return r->kind == WEFT_FI_SEND ? fi_sendmsg(ep, &msg, r->flags) : fi_recvmsg(ep, &msg, r->flags);
 	}
 	case WEFT_FI_SEND_TAGGED:
 	case WEFT_FI_RECV_TAGGED: {
-		struct fi_msg_tagged msg = {iov, desc, r->segments, r->peer, r->tag, r->ignore, context, r->data};
+		struct fi_msg_tagged msg = {iov, r->kind == WEFT_FI_SEND_TAGGED ? send_desc : desc, r->segments, r->peer,
+					    r->tag, r->ignore, context, r->data};
 		return r->kind == WEFT_FI_SEND_TAGGED ? fi_tsendmsg(ep, &msg, r->flags) : fi_trecvmsg(ep, &msg, r->flags);
 	}
 	default: {
 		struct fi_rma_iov remote = {r->addr, total, r->key};
-		struct fi_msg_rma msg = {iov, desc, r->segments, r->peer, &remote, 1, context, r->data};
+		struct fi_msg_rma msg = {iov, r->kind == WEFT_FI_WRITE ? send_desc : desc, r->segments, r->peer,
+					 &remote, 1, context, r->data};
 		return r->kind == WEFT_FI_READ ? fi_readmsg(ep, &msg, r->flags) : fi_writemsg(ep, &msg, r->flags);
 	}
 	}

@@ -71,8 +71,8 @@ type Info struct {
 
 // Overrides replace fields of an Info for one endpoint. Zero keeps the field.
 type Overrides struct {
-	Source         []byte
-	TxSize, RxSize int
+	Source, Destination []byte
+	TxSize, RxSize      int
 }
 
 // A Segment is one local buffer. Go memory must be pinned while a provider uses it.
