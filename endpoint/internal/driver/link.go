@@ -69,6 +69,8 @@ type Status struct {
 	TailsSent  int   // the tails, oldest first, that are the caller's again
 	TailLanded bool  // the tail given to Release is complete
 	Moved      bool  // something happened, so that another Poll may be worthwhile
+	// ForOthers means that this Poll also found work for another link that shares its queue.
+	ForOthers bool
 }
 
 // A OneSided link can reach the peer's memory without the peer's CPU.
@@ -76,11 +78,7 @@ type OneSided interface {
 	Link
 	// Native returns which of Put and Get it can do.
 	Native() Ops
-	// Expose returns what the peer's Import needs to reach a region of Setup.Table, at
-	// most 1 KiB. It stays good until the region is closed.
-	Expose(region *mr.Region) ([]byte, error)
-	// Import reads the untrusted result of the peer's Expose.
-	Import(exposed []byte) (RemoteKeys, error)
+	Exposer
 	// Transfer starts the first of transfers and returns how many; the rest may be offered
 	// again after Poll. The link owns each one's Local until Finished has returned its ID.
 	// Transfers are not ordered with each other or with frames.
@@ -90,11 +88,24 @@ type OneSided interface {
 	Finished(results []Result) []Result
 }
 
+// An Exposer gives a peer the keys to regions. A [Device] is one too if its keys are the
+// same on all of its links, so that they outlast any one of them.
+type Exposer interface {
+	// Expose returns what the peer's Import needs to reach a region of Setup.Table, at
+	// most 1 KiB. It stays good until the region is closed.
+	Expose(region *mr.Region) ([]byte, error)
+	// Import reads the untrusted result of the peer's Expose.
+	Import(exposed []byte) (RemoteKeys, error)
+}
+
 // RemoteKeys name one region of the peer, with an entry for each rail.
 type RemoteKeys []RemoteKey
 
 // RemoteKey names a region on one of the peer's devices.
-type RemoteKey struct{ Base, Key uint64 }
+type RemoteKey struct {
+	Base, Key uint64
+	Epoch     uint32 // for a link of several rails: on which of a rail's connections the key is good
+}
 
 // A Transfer is one put or get of 1 to MaxPiece bytes.
 type Transfer struct {
@@ -108,7 +119,8 @@ type Transfer struct {
 // Result ends a Transfer. Unless it was declined, the bytes are visible at their destination.
 type Result struct {
 	ID uint32
-	// Declined means that Local could not be registered, and that nothing was moved.
+	// Declined means that Local could not be registered, or that no rail that is left has
+	// a key to the region. The bytes must go another way.
 	Declined bool
 }
 

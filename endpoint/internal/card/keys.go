@@ -1,0 +1,71 @@
+package card
+
+import (
+	"fmt"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/mr"
+)
+
+// A lease keeps a buffer's local key valid. The zero lease holds nothing.
+type lease struct {
+	buffer driver.Buffer // kept reachable, since requests carry only its address
+	key    uint64
+	entry  *mr.Entry // nil if the key is the region's
+}
+
+// lease reports false if the device cannot reach buffer.
+func (l *link) lease(buffer driver.Buffer) (lease, bool) {
+	if region := buffer.Region; region != nil && l.table.Owns(region) {
+		if keys, err := region.UseKeys(l.registrar); err == nil {
+			return lease{buffer: buffer, key: keys.Local}, true
+		}
+	}
+	if buffer.OnGPU() {
+		return lease{}, false
+	}
+	entry, err := l.cache.Acquire(buffer.Bytes())
+	if err != nil {
+		return lease{}, false
+	}
+	return lease{buffer, entry.Keys().Local, entry}, true
+}
+
+func (h *lease) held() bool { return h.buffer.Len() > 0 }
+
+func (h *lease) request(op driver.Opcode) driver.Request {
+	return driver.Request{Op: op, Addr: h.buffer.Addr(), Len: uint32(h.buffer.Len()), LocalKey: h.key, OnGPU: h.buffer.OnGPU()}
+}
+
+// end follows the device's last use of the buffer.
+func (h *lease) end() {
+	switch {
+	case h.entry != nil:
+		h.entry.Release()
+	case h.held():
+		h.buffer.Region.DoneWithKeys()
+	}
+	*h = lease{}
+}
+
+// exposer gives out the keys of regions themselves, never a cache's, so that closing a
+// region revokes them.
+type exposer struct{ registrar mr.Registrar }
+
+const exposedSize = 16
+
+func (e exposer) Expose(region *mr.Region) ([]byte, error) {
+	keys, err := region.UseKeys(e.registrar)
+	if err != nil {
+		return nil, fmt.Errorf("register the region: %w", err)
+	}
+	region.DoneWithKeys()
+	return little.AppendUint64(little.AppendUint64(make([]byte, 0, exposedSize), keys.Base), keys.Remote), nil
+}
+
+func (exposer) Import(exposed []byte) (driver.RemoteKeys, error) {
+	if len(exposed) != exposedSize {
+		return nil, violation("a region's key of %d bytes", len(exposed))
+	}
+	return driver.RemoteKeys{{Base: little.Uint64(exposed), Key: little.Uint64(exposed[8:])}}, nil
+}

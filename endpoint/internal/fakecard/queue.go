@@ -1,0 +1,194 @@
+package fakecard
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/mr"
+)
+
+type queue struct {
+	*Network
+	card      *Card
+	id        uint64
+	registrar *registrar
+	limits    driver.QueueLimits
+	peer      *queue
+	mayPost   bool // only the dialer may send first
+	bell      *bell.Bell
+	err       error
+
+	posted   ring.Ring[driver.Request]
+	finished int // and not yet reported
+	receives ring.Ring[driver.Request]
+	filled   []int
+	hidden   []hiddenWrite // from the peer
+}
+
+// NewQueue implements [driver.Card].
+func (c *Card) NewQueue(setup driver.Setup, depth driver.Depth) (driver.Queue, error) {
+	n := c.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if c.queueErr != nil {
+		return nil, c.queueErr
+	}
+	depth.Transmit = min(depth.Transmit, cmp.Or(c.config.Depth.Transmit, depth.Transmit))
+	depth.Receive = min(depth.Receive, cmp.Or(c.config.Depth.Receive, depth.Receive))
+	q := &queue{
+		Network: n, card: c, id: n.newID(), registrar: c.registrar, mayPost: setup.Dialer,
+		limits: driver.QueueLimits{Depth: depth, MaxSend: cmp.Or(c.config.MaxSend, 1<<30), WriteNeedsRead: !c.config.VisibleWrites},
+	}
+	if c.config.QueueRegistrars {
+		q.registrar = &registrar{card: c}
+	}
+	n.queues[q.id] = q
+	return q, nil
+}
+
+func (q *queue) Limits() driver.QueueLimits { return q.limits }
+
+func (q *queue) Registrar() mr.Registrar { return q.registrar }
+
+func (q *queue) Address() []byte { return binary.LittleEndian.AppendUint64(nil, q.id) }
+
+func (q *queue) Connect(_ context.Context, address []byte) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(address) == 8 {
+		q.peer = q.queues[binary.LittleEndian.Uint64(address)]
+	}
+	if q.peer == nil {
+		return fmt.Errorf("no queue has the address %x", address)
+	}
+	if q.card.unplugged || q.peer.card.unplugged {
+		return errors.New("the card is unplugged")
+	}
+	q.peer.ring()
+	return nil
+}
+
+func (q *queue) Receive(buffers []driver.Request) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.receives.Len()+len(q.filled)+len(buffers) > q.limits.Depth.Receive {
+		return q.abuse("more than %d receives are posted", q.limits.Depth.Receive)
+	}
+	for _, r := range buffers {
+		if _, err := q.local(r); err != nil {
+			return err
+		}
+		q.receives.Push(r)
+	}
+	return nil
+}
+
+func (q *queue) Post(requests []driver.Request) (int, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	unfinished := q.posted.Len() + q.finished
+	switch {
+	case q.err != nil:
+		return len(requests), nil // Poll has the error
+	case q.peer == nil || !q.mayPost:
+		return 0, q.abuse("a request was posted before the dialer's first send")
+	case unfinished+len(requests) > q.limits.Depth.Transmit:
+		return 0, q.abuse("more than %d requests are posted", q.limits.Depth.Transmit)
+	case unfinished > 0 && q.random.IntN(8) == 0:
+		requests = requests[:q.random.IntN(len(requests)+1)]
+	}
+	for _, r := range requests {
+		if err := q.admit(r); err != nil {
+			return 0, err
+		}
+		q.posted.Push(r)
+	}
+	q.card.counts.Posts += min(len(requests), 1)
+	q.ring()
+	q.peer.ring()
+	return len(requests), nil
+}
+
+func (q *queue) admit(r driver.Request) error {
+	native, counts := q.card.config.Info.Native, &q.card.counts
+	switch {
+	case r.Op == driver.Send && int(r.Len) <= q.limits.MaxSend:
+		counts.Sends++
+	case r.Op == driver.Write && native&driver.Put != 0:
+		counts.Writes++
+	case r.Op == driver.Read && native&driver.Get != 0:
+		counts.Reads++
+	default:
+		return q.abuse("the card cannot do %+v", r)
+	}
+	return nil
+}
+
+// Poll also does the work of both cards, since a real one needs no caller for that.
+func (q *queue) Poll(sizes []int) (int, []int, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.bell = nil
+	if q.peer != nil {
+		q.run()
+		q.peer.run()
+	}
+	finished, filled := q.finished, len(q.filled)
+	if q.err == nil && q.random.IntN(4) == 0 {
+		finished, filled = q.random.IntN(finished+1), q.random.IntN(filled+1)
+	}
+	sizes = append(sizes, q.filled[:filled]...)
+	q.finished -= finished
+	q.filled = q.filled[:copy(q.filled, q.filled[filled:])]
+	return finished, sizes, q.err
+}
+
+func (q *queue) Arm(b *bell.Bell) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.err != nil || q.finished > 0 || len(q.filled) > 0 || q.peer != nil && (q.runnable() || q.peer.runnable()) {
+		return false
+	}
+	q.bell = b
+	return true
+}
+
+func (q *queue) ring() {
+	if q.bell != nil {
+		q.bell.Ring()
+		q.bell = nil
+	}
+}
+
+func (q *queue) fail(err error) {
+	if q.err == nil {
+		q.err = err
+		q.ring()
+	}
+}
+
+// Halt lets the peer's hidden writes land at the last moment at which they may.
+func (q *queue) Halt() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.reveal()
+	q.fail(net.ErrClosed)
+}
+
+func (q *queue) Close() error {
+	q.Halt()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.queues, q.id)
+	if q.card.config.QueueRegistrars && q.registrar.open > 0 {
+		return q.abuse("a queue was closed before %d of its registrations", q.registrar.open)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package fakecard
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/mr"
+)
+
+var (
+	errUnreachable = errors.New("retries exceeded: the peer's queue is gone")
+	errTooLong     = errors.New("a send was longer than its receive")
+	errRemote      = fmt.Errorf("the peer's card refused the key: %w", mr.ErrAccess)
+)
+
+// A hiddenWrite has reached the target's card, but not its memory.
+type hiddenWrite struct {
+	request driver.Request
+	bytes   []byte
+}
+
+func (q *queue) runnable() bool {
+	return q.posted.Len() > 0 && q.err == nil && !q.card.unplugged && !q.peer.card.unplugged &&
+		(q.peer.peer == q || q.peer.err != nil)
+}
+
+// run carries out some of the posted requests.
+func (q *queue) run() {
+	for budget := q.random.IntN(2*q.posted.Len() + 1); budget > 0 && q.runnable(); budget-- {
+		if err := q.execute(q.posted.Pop()); err != nil {
+			q.fail(err)
+			return
+		}
+		q.finished++
+		q.ring()
+		q.peer.ring()
+	}
+}
+
+func (q *queue) local(r driver.Request) ([]byte, error) {
+	if r.Len == 0 {
+		return nil, nil
+	}
+	memory := q.registrar.reach(r.LocalKey, uint64(r.Addr), r.Len, mr.Local)
+	if memory == nil {
+		return nil, q.abuse("%+v names memory that is not registered", r)
+	}
+	return memory, nil
+}
+
+func (q *queue) remote(r driver.Request, access mr.Access) []byte {
+	return q.registrar.reach(r.RemoteKey, r.RemoteAddr, r.Len, access)
+}
+
+func (q *queue) execute(r driver.Request) error {
+	peer := q.peer
+	if peer.err != nil {
+		return errUnreachable
+	}
+	local, err := q.local(r)
+	if err != nil {
+		return err
+	}
+	if r.Op == driver.Send {
+		return peer.deliver(local)
+	}
+	access := mr.RemoteRead
+	if r.Op == driver.Write {
+		access = mr.RemoteWrite
+	}
+	switch remote := peer.remote(r, access); {
+	case remote == nil:
+		peer.fail(errRemote)
+		return errRemote
+	case r.Op == driver.Read:
+		peer.reveal()
+		copy(local, remote)
+	case q.limits.WriteNeedsRead:
+		peer.hidden = append(peer.hidden, hiddenWrite{r, slices.Clone(local)})
+	default:
+		copy(remote, local)
+	}
+	return nil
+}
+
+func (q *queue) deliver(sent []byte) error {
+	if q.receives.Len() == 0 {
+		return q.abuse("a send found no receive")
+	}
+	buffer, err := q.local(q.receives.Pop())
+	if err == nil && len(sent) > len(buffer) {
+		err = errTooLong
+	}
+	if err != nil {
+		q.fail(err)
+		return err
+	}
+	q.filled = append(q.filled, copy(buffer, sent))
+	q.mayPost = true
+	return nil
+}
+
+func (q *queue) reveal() {
+	for _, w := range q.hidden {
+		copy(q.remote(w.request, mr.RemoteWrite), w.bytes)
+	}
+	q.hidden = nil
+}
