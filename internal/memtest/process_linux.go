@@ -17,7 +17,7 @@ import (
 const childVariable = "WEFT_MEMTEST_CHILD"
 
 // InChild runs body in a new process that runs only the calling test, so that body
-// may restrict that process for good.
+// may restrict that process for good. It has none of root's powers but to read files.
 func InChild(t *testing.T, body func()) {
 	if os.Getenv(childVariable) == t.Name() {
 		body()
@@ -31,12 +31,30 @@ func InChild(t *testing.T, body func()) {
 	require.NoError(t, err)
 	child := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=5m", "-test.run="+strings.Join(parts, "/"))
 	child.Env = append(os.Environ(), childVariable+"="+t.Name())
-	output, err := child.CombinedOutput()
+	output, err := runUnprivileged(child)
 	require.NoError(t, err, "%s", output)
 	if strings.Contains(string(output), "--- SKIP: "+t.Name()+" ") {
 		t.Skipf("%s", output)
 	}
 	require.Contains(t, string(output), "--- PASS: "+t.Name()+" ")
+}
+
+// runUnprivileged starts child from a thread that has given up its capabilities, and
+// that ends with its goroutine. The child cannot do that for itself: each of its threads
+// would get credentials of its own, and ibverbs serves only those that opened the device.
+func runUnprivileged(child *exec.Cmd) (output []byte, err error) {
+	var starter sync.WaitGroup
+	starter.Go(func() {
+		runtime.LockOSThread()
+		for capability := range uintptr(unix.CAP_LAST_CAP + 1) {
+			if capability != unix.CAP_DAC_OVERRIDE {
+				_ = unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) // only root has any to drop
+			}
+		}
+		output, err = child.CombinedOutput()
+	})
+	starter.Wait()
+	return output, err
 }
 
 // DenyUserfaultfd makes that system call fail with EPERM in this process from now
@@ -58,16 +76,10 @@ func DenyUserfaultfd(t *testing.T) {
 	require.Zero(t, thread, "this thread could not take the filter")
 }
 
-// LimitMemlock sets RLIMIT_MEMLOCK, and gives up root for good, since root is exempt.
+// LimitMemlock sets RLIMIT_MEMLOCK for good. Call it in InChild, since root is exempt.
 func LimitMemlock(t *testing.T, limit uint64) {
-	const nobody = 65534
 	if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: limit, Max: limit}); err != nil {
 		t.Skipf("cannot set RLIMIT_MEMLOCK to %d: %v", limit, err)
-	}
-	if os.Geteuid() == 0 {
-		require.NoError(t, unix.Setuid(nobody))
-		// Changing user would leave /proc/self to root.
-		require.NoError(t, unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0))
 	}
 }
 
