@@ -92,6 +92,8 @@ func (e *Endpoint) atomicLimit(f atomicForm) (int, error) {
 		return 0, invalid("no %v has operation %d on type %d", f.kind, f.op, f.datatype)
 	case !e.info.Caps.Has(CapAtomic):
 		return 0, unsupported("the endpoint lacks CapAtomic")
+	case e.misreadsOperand(f.op) && loadedVersion().Major > 1:
+		return 0, unsupported("verbs in libfabric 2.0 and 2.1 may misread the operand; use 1.x, or 2.2 or later")
 	}
 	limit, err := e.native.AtomicLimit(uint8(f.kind), uint8(f.datatype), uint8(f.op))
 	if err != nil {
@@ -102,6 +104,12 @@ func (e *Endpoint) atomicLimit(f atomicForm) (int, error) {
 	}
 	e.atomicLimits[f] = limit
 	return limit, nil
+}
+
+// misreadsOperand reports whether the provider may look for op's values in the wrong
+// fields. Version 1.x does, so they are put there; of 2.0 and 2.1 it depends on the patch level.
+func (e *Endpoint) misreadsOperand(op AtomicOp) bool {
+	return e.info.Provider == "verbs" && (op == AtomicSum || op == SwapIfEqual) && !loadedVersion().AtLeast(2, 2)
 }
 
 // stageAtomic stages the buffers of an atomic, and returns the size of one.
@@ -130,6 +138,9 @@ func (e *Endpoint) stageAtomic(q *CQ, op *Op, r *fi.Request, s *slot) (int, erro
 		if err := e.stageBuffer(q, &buffers[i], op.Flags, s); err != nil {
 			return 0, err
 		}
+	}
+	if e.misreadsOperand(a.Op) {
+		r.Flags |= fi.ByValue
 	}
 	r.Segments, r.Datatype, r.Op, r.Elements = uint8(len(buffers)), uint8(a.Type), uint8(a.Op), uint32(elements)
 	return size, nil

@@ -47,6 +47,10 @@ func (d *Domain) OpenCQ(config CQConfig) (*CQ, error) {
 	if d.info.Threading == ThreadSafe {
 		q.mu = &q.own
 	}
+	if d.info.Provider == "cxi" {
+		// It does not signal a completion that another goroutine's call has produced.
+		q.wait.backstop = maxPause
+	}
 	size := cmp.Or(config.Size, min(d.info.TxSize+d.info.RxSize, maxQueueSize))
 	return opened(q, d.info.within("open completion queue", gates(&d.gate), func() (err error) {
 		if size <= 0 || size > maxQueueSize {

@@ -24,6 +24,12 @@ func (v Version) AtLeast(major, minor int) bool {
 // LibraryVersion loads libfabric, if that has not happened yet, and returns its version.
 func LibraryVersion() (Version, error) { return load() }
 
+// loadedVersion is for callers that hold an Info, and so know that the load succeeded.
+func loadedVersion() Version {
+	version, _ := load()
+	return version
+}
+
 var load = sync.OnceValues(func() (Version, error) {
 	packed, err := fi.Load(loadVariables())
 	version := unpackVersion(packed)

@@ -61,8 +61,9 @@ func (e *Endpoint) postRun(q *CQ, ops []Op) (int, error) {
 	if len(q.requests) == 0 {
 		return 0, refusal
 	}
-	if refusal != nil {
-		q.requests[len(q.requests)-1].Flags &^= fi.More // nothing follows after all
+	if len(q.requests) < len(ops) || q.table.full() {
+		// What follows may be refused, and the provider would wait for it for ever.
+		q.requests[len(q.requests)-1].Flags &^= fi.More
 	}
 	n, err := e.native.Post(q.requests, q.segments)
 	if err == nil {

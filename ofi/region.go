@@ -117,7 +117,7 @@ func (d *Domain) rangeOf(m mr.Memory, access mr.Access) (fi.Range, error) {
 			return want, unsupported("GPU memory needs CapHMEM")
 		}
 		addr, size, want.GPU = gpu.Addr, gpu.Len, gpu.Ordinal
-		if version, _ := load(); version.AtLeast(1, 20) {
+		if loadedVersion().AtLeast(1, 20) {
 			want.DMABuf, want.DMABufOffset = gpu.DMABuf, gpu.DMABufOffset
 		}
 	}
@@ -137,6 +137,9 @@ func (d *Domain) rangeOf(m mr.Memory, access mr.Access) (fi.Range, error) {
 	return want, nil
 }
 
+// attach is replaced by tests: no software provider has MREndpoint.
+var attach = fi.Region.Attach
+
 // open runs under the domain's lock.
 func (r *Region) open(want fi.Range) (err error) {
 	d := r.domain
@@ -144,7 +147,7 @@ func (r *Region) open(want fi.Range) (err error) {
 		return err
 	}
 	if e := r.endpoint; e != nil {
-		if err := r.native.Attach(e.native); err != nil {
+		if err := attach(r.native, e.native); err != nil {
 			return undo(err, r.native.Object)
 		}
 		e.regions[r] = struct{}{}

@@ -48,13 +48,15 @@ type slotTable struct {
 	orphans  int
 }
 
+func (t *slotTable) full() bool { return int(t.free) == t.limit }
+
 // take returns the index of a free slot, unless the table is full.
 func (t *slotTable) take() (int, bool) {
+	if t.full() {
+		return 0, false
+	}
 	i := int(t.free)
 	if i == len(t.slots) {
-		if i == t.limit {
-			return 0, false
-		}
 		t.slots = append(t.slots, slot{next: t.free + 1})
 	}
 	t.free = t.slots[i].next

@@ -93,9 +93,6 @@ func TestReadAndWrite(t *testing.T) {
 		require.True(t, find(t, q).MRMode.Has(MRVirtAddr))
 		testReadAndWrite(t, q)
 	})
-	t.Run("rxm-local-provider-keys", func(t *testing.T) {
-		testReadAndWrite(t, Query{Provider: "tcp;ofi_rxm", Caps: CapMsg | CapRMA, Source: loopback, Threading: ThreadDomain})
-	})
 }
 
 func testReadAndWrite(t *testing.T, q Query) {

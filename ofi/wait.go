@@ -19,6 +19,8 @@ type waitObject struct {
 	// spoilt means that arming would crash: rxm leaves a closed endpoint's callbacks in
 	// the wait sets of its queues and counters. It is under the lock that arm runs under.
 	spoilt bool
+	// backstop, unless zero, bounds each sleep.
+	backstop time.Duration
 }
 
 // open calls create, with a wait descriptor if one is wanted and the provider has any.
@@ -97,30 +99,39 @@ func (w *waitObject) await(ctx context.Context, poll, arm func() (bool, error)) 
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if w.waiter != nil {
-			slept := false
-			waitErr := w.waiter.Wait(ctx, func() bool {
-				if slept {
-					return true
-				}
-				slept, err = arm()
-				return !slept
-			})
-			if err != nil {
-				return err
-			}
-			if waitErr != nil {
-				return waitErr
-			}
-			if slept {
-				attempts = 0
-				continue
-			}
+		slept, err := w.sleep(ctx, arm)
+		if err != nil {
+			return err
 		}
-		if attempts < eagerPolls {
+		if slept {
+			attempts = 0
+		} else if attempts < eagerPolls {
 			runtime.Gosched()
 		} else {
 			time.Sleep(min(time.Duration(attempts-eagerPolls)*10*time.Microsecond, maxPause))
 		}
 	}
+}
+
+// sleep sleeps once on the descriptor, if there is one and arm allows it.
+func (w *waitObject) sleep(ctx context.Context, arm func() (bool, error)) (slept bool, err error) {
+	if w.waiter == nil {
+		return false, nil
+	}
+	if w.backstop > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, w.backstop)
+		defer cancel()
+	}
+	waitErr := w.waiter.Wait(ctx, func() bool {
+		if slept {
+			return true
+		}
+		slept, err = arm()
+		return !slept
+	})
+	if waitErr != nil && ctx.Err() == nil { // the caller looks at its own context
+		return false, waitErr
+	}
+	return slept, err
 }

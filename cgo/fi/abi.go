@@ -72,6 +72,7 @@ var (
 	_ = same[ErrNoKey-C.FI_ENOKEY]
 	_ = same[KindSend-C.WEFT_FI_SEND]
 	_ = same[KindCompareAtomic-C.WEFT_FI_COMPARE_ATOMIC]
+	_ = same[ByValue-C.WEFT_FI_BY_VALUE]
 	_ = same[MaxSegments-C.WEFT_FI_MAX_SEGMENTS]
 	_ = same[MaxCompletions-C.WEFT_FI_MAX_COMPLETIONS]
 	_ = same[contextSize-C.sizeof_struct_fi_context2]

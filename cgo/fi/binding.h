@@ -39,6 +39,7 @@ enum {
 	WEFT_FI_FETCH_ATOMIC,
 	WEFT_FI_COMPARE_ATOMIC,
 };
+#define WEFT_FI_BY_VALUE (1ULL << 63)
 enum { WEFT_FI_MAX_SEGMENTS = 16, WEFT_FI_MAX_COMPLETIONS = 64 };
 
 struct weft_fi_segment {

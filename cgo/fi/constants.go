@@ -135,6 +135,10 @@ const (
 	KindCompareAtomic
 )
 
+// ByValue, in the flags of a 64-bit atomic, passes the operand in place of the peer and
+// the comparand in place of its address, which is where verbs in libfabric 1.x reads them.
+const ByValue = 1 << 63
+
 // Limits of one call.
 const (
 	MaxSegments    = 16 // in a Request

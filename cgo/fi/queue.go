@@ -2,11 +2,7 @@
 
 package fi
 
-/*
-#cgo noescape weft_fi_poll
-#cgo nocallback weft_fi_poll
-#include "binding.h"
-*/
+// #include "binding.h"
 import "C"
 
 import (
@@ -49,7 +45,7 @@ func (d Domain) OpenCQ(size int, caps uint64, descriptor bool, owner any) (CQ, e
 }
 
 // Poll drives progress and reads up to MaxCompletions successes, or one failure.
-// empty reports that the queue had nothing.
+// empty reports that the queue had nothing. out escapes, as the slices of Post do.
 func (q *CQ) Poll(out []Completion) (n int, empty bool, err error) {
 	status := C.weft_fi_poll(C.uintptr_t(q.ID()), (*C.struct_weft_fi_completion)(unsafe.Pointer(unsafe.SliceData(out))),
 		C.int(min(len(out), MaxCompletions)), C.bool(q.tagged), C.bool(q.sources))

@@ -1,6 +1,8 @@
 //go:build linux && cgo
 
 // The data path: one call posts or reaps a whole batch.
+#include <string.h>
+
 #include "binding.h"
 
 static ssize_t post_atomic(struct fid_ep *ep, const struct weft_fi_request *r, const struct weft_fi_segment *s) {
@@ -13,14 +15,18 @@ static ssize_t post_atomic(struct fid_ep *ep, const struct weft_fi_request *r, c
 	}
 	struct fi_rma_ioc remote = {r->addr, r->elements, r->key};
 	struct fi_msg_atomic msg = {ioc, desc, 1, r->peer, &remote, 1, r->datatype, r->op, (void *)r->context, r->data};
+	uint64_t flags = r->flags & ~WEFT_FI_BY_VALUE;
+	if (r->flags & WEFT_FI_BY_VALUE) {
+		memcpy(&msg.addr, ioc[OPERAND].addr, sizeof msg.addr);
+		if (r->segments > COMPARE) memcpy(&ioc[COMPARE].addr, (void *)s[COMPARE].addr, sizeof(uint64_t));
+	}
 	switch (r->kind) {
 	case WEFT_FI_ATOMIC:
-		return fi_atomicmsg(ep, &msg, r->flags);
+		return fi_atomicmsg(ep, &msg, flags);
 	case WEFT_FI_FETCH_ATOMIC:
-		return fi_fetch_atomicmsg(ep, &msg, &ioc[RESULT], &desc[RESULT], 1, r->flags);
+		return fi_fetch_atomicmsg(ep, &msg, &ioc[RESULT], &desc[RESULT], 1, flags);
 	default:
-		return fi_compare_atomicmsg(ep, &msg, &ioc[COMPARE], &desc[COMPARE], 1, &ioc[RESULT], &desc[RESULT], 1,
-					    r->flags);
+		return fi_compare_atomicmsg(ep, &msg, &ioc[COMPARE], &desc[COMPARE], 1, &ioc[RESULT], &desc[RESULT], 1, flags);
 	}
 }
 
