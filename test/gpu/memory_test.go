@@ -26,7 +26,12 @@ import (
 	"github.com/weft/weft/test/gpu/double"
 )
 
-func TestMain(m *testing.M) { os.Exit(double.Main(m)) }
+func TestMain(m *testing.M) {
+	if transport := os.Getenv(peerVariable); transport != "" {
+		os.Exit(runPeer(transport))
+	}
+	os.Exit(double.Main(m))
+}
 
 const everything = mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic
 

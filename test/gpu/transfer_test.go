@@ -1,0 +1,232 @@
+//go:build linux && cgo
+
+package gpu_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"hash/crc32"
+	"io"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/mr"
+)
+
+const pageSize = 16 << 10
+
+// sizes straddle those at which a transfer changes its way, up to more than staging holds.
+var sizes = []int{1, 8, 4097, 64 << 10, 64<<10 + 1, 1<<20 + 3, 2<<20 + 1, 9<<20 + 5}
+
+const room = 10 << 20
+
+// Each check is a kernel launched as soon as the call has returned, and covers the bytes around too.
+func TestPutAndGet(t *testing.T) {
+	eachTransport(t, func(t *testing.T, p *pair) {
+		for _, route := range routes {
+			local, remote := p.here(route[0], room, 1), p.there(route[1], room, 2)
+			wantHere, wantThere := pattern(1, room), pattern(2, room)
+			for i, size := range sizes {
+				near, far, around := 1+i*7, 100+i*13, size+300
+				require.NoError(t, p.conn.PutSpan(p.ctx, remote.Handle.Slice(far, size), local.Slice(near, size)))
+				copy(wantThere[far:], wantHere[near:][:size])
+				p.holdsThere(remote.slice(0, around), wantThere[:around])
+
+				require.NoError(t, p.conn.GetSpan(p.ctx, local.Slice(near, size), remote.Handle.Slice(near, size)))
+				copy(wantHere[near:], wantThere[near:][:size])
+				p.holdsHere(local.Slice(0, around), wantHere[:around])
+			}
+		}
+	})
+}
+
+func TestSlicesReachAGPU(t *testing.T) {
+	eachTransport(t, func(t *testing.T, p *pair) {
+		remote, want, got := p.there(onGPU, room, 0), pattern(1, room), make([]byte, room)
+		require.NoError(t, p.conn.Put(p.ctx, remote.Handle, want))
+		p.holdsThere(remote, want)
+		require.NoError(t, p.conn.Get(p.ctx, got, remote.Handle))
+		assert.True(t, bytes.Equal(want, got))
+	})
+}
+
+func TestMessages(t *testing.T) {
+	eachTransport(t, func(t *testing.T, p *pair) {
+		want := pattern(1, room)
+		for _, route := range routes {
+			source, back, remote := p.here(route[0], room, 1), p.here(route[0], room, 2), p.there(route[1], room, 3)
+			for i, size := range sizes {
+				var sum uint32
+				received := p.start("Recv", remote, &sum)
+				require.NoError(t, p.conn.SendSpan(p.ctx, source.Slice(i, size)))
+				require.NoError(t, received())
+				require.Equal(t, crc32.ChecksumIEEE(want[i:][:size]), sum, "%d bytes from %s to %s", size, route[0], route[1])
+
+				sent := p.start("Send", remote.slice(0, size), nil)
+				n, err := p.conn.RecvSpan(p.ctx, back.Slice(0, size-1)) // so the message is stored first
+				require.ErrorIs(t, err, io.ErrShortBuffer)
+				require.Equal(t, size, n)
+				n, err = p.conn.RecvSpan(p.ctx, back)
+				require.NoError(t, err)
+				p.holdsHere(back.Slice(0, n), want[i:][:size])
+				require.NoError(t, sent())
+			}
+		}
+	})
+}
+
+func TestBatchOfScatteredPages(t *testing.T) {
+	const pages = room / pageSize
+	eachTransport(t, func(t *testing.T, p *pair) {
+		source, order := pattern(1, room), rand.New(rand.NewPCG(1, 1)).Perm(pages)
+		want := make([]byte, room)
+		for _, route := range routes {
+			local, back, remote := p.here(route[0], room, 1), p.here(route[0], room, 0), p.there(route[1], room, 0)
+			puts, gets := p.conn.NewBatch(), p.conn.NewBatch()
+			for i, from := range order {
+				to := order[(i+1)%pages]
+				copy(want[to*pageSize:], source[from*pageSize:][:pageSize])
+				puts.PutSpan(remote.Handle.Slice(to*pageSize, pageSize), local.Slice(from*pageSize, pageSize))
+				gets.GetSpan(back.Slice(from*pageSize, pageSize), remote.Handle.Slice(to*pageSize, pageSize))
+			}
+			puts.Send([]byte("the pages are there"))
+			for range 2 {
+				var sum uint32
+				told := p.start("ChecksumOnMessage", remote, &sum)
+				require.NoError(t, puts.Do(p.ctx))
+				require.NoError(t, told())
+				require.Equal(t, crc32.ChecksumIEEE(want), sum)
+				require.NoError(t, gets.Do(p.ctx))
+				p.holdsHere(back, source)
+			}
+		}
+	})
+}
+
+func TestAtomics(t *testing.T) {
+	const goroutines, adds = 8, 25
+	eachTransport(t, func(t *testing.T, p *pair) {
+		remote := p.there(onGPU, 24, 0)
+		word := remote.Handle.Slice(8, 8)
+		var group sync.WaitGroup
+		var seen sync.Map
+		for range goroutines {
+			group.Go(func() {
+				for range adds {
+					old, err := p.conn.FetchAdd(p.ctx, word, 1)
+					assert.NoError(t, err)
+					_, twice := seen.LoadOrStore(old, true)
+					assert.False(t, twice, old)
+				}
+			})
+		}
+		group.Wait()
+		for _, swap := range [][2]uint64{{1, 2}, {goroutines * adds, 1 << 40}} {
+			old, err := p.conn.CompareSwap(p.ctx, word, swap[0], swap[1])
+			require.NoError(t, err)
+			assert.EqualValues(t, goroutines*adds, old)
+		}
+		want := make([]byte, 24)
+		binary.NativeEndian.PutUint64(want[8:], 1<<40)
+		p.holdsThere(remote, want)
+	})
+}
+
+func TestMemoryOfAnotherOwner(t *testing.T) {
+	const size = 4 << 20
+	eachTransport(t, func(t *testing.T, p *pair) {
+		for allocator := range allocators {
+			var mine, remote Part
+			require.NoError(t, p.Wrap(allocator, &mine))
+			p.call("Wrap", allocator, &remote)
+			local, produced := p.span(mine), p.here(onGPU, size, len(allocator))
+
+			// A kernel produces the data, and the transfer follows the framework's stream.
+			require.NoError(t, p.framework.Launch(pointer(local), pointer(produced), size))
+			require.NoError(t, p.framework.Synchronize())
+			require.NoError(t, p.conn.PutSpan(p.ctx, remote.Handle, local))
+			want := pattern(len(allocator), size)
+			p.holdsThere(remote, want)
+
+			require.NoError(t, p.conn.GetSpan(p.ctx, local.Slice(0, size-1), remote.Handle.Slice(1, size-1)))
+			require.NoError(t, local.Region.Close())
+			p.holdsHere(local.Slice(0, size-1), want[1:])
+		}
+	})
+}
+
+// Each goroutine lives for one round trip, and many take their thread with them.
+func TestThousandsOfShortGoroutinesOnAPool(t *testing.T) {
+	const goroutines, atOnce, most = 2000, 16, 32 << 10
+	eachTransport(t, func(t *testing.T, p *pair) {
+		pool, err := p.endpoint.NewGPUPool(0, 8*most, mr.Local)
+		require.NoError(t, err)
+		remote, source := p.there(onGPU, atOnce*most, 0), pattern(1, most+goroutines)
+		slots := make(chan int, atOnce)
+		for slot := range atOnce {
+			slots <- slot
+		}
+		var group sync.WaitGroup
+		for i := range goroutines {
+			slot := <-slots
+			group.Go(func() {
+				if i%4 == 0 {
+					runtime.LockOSThread()
+				}
+				want := source[i:][:1+i*7919%most]
+				buffer, err := pool.Get(p.ctx, len(want))
+				if assert.NoError(t, err) {
+					assert.True(t, bytes.Equal(want, roundTrip(p, remote.Handle.Slice(slot*most, len(want)), buffer.Span, want)))
+					group.Go(func() { assert.NoError(t, pool.Put(buffer)) })
+				}
+				slots <- slot
+			})
+		}
+		group.Wait()
+		assert.Zero(t, pool.Stats().InUse)
+		assert.LessOrEqual(t, pool.Stats().Reserved, 8*most)
+		assert.NoError(t, pool.Close())
+	})
+}
+
+// roundTrip takes data to the peer and into span, and returns what a kernel finds there.
+func roundTrip(p *pair, remote mr.Remote, span mr.Span, data []byte) []byte {
+	assert.NoError(p.t, p.conn.Put(p.ctx, remote, data))
+	assert.NoError(p.t, p.conn.GetSpan(p.ctx, span, remote))
+	seen, err := p.read(span)
+	assert.NoError(p.t, err)
+	return seen
+}
+
+func TestBadSpansAndHandles(t *testing.T) {
+	eachTransport(t, func(t *testing.T, p *pair) {
+		local, closed, remote, revoked := p.here(onGPU, room, 1), p.here(onGPU, 8, 0), p.there(onGPU, room, 2), p.there(onGPU, room, 0)
+		require.NoError(t, closed.Region.Close())
+		p.call("CloseRegion", revoked, nil)
+		for span, want := range map[mr.Span]error{local.Slice(1, room): mr.ErrAccess, closed: mr.ErrClosed} {
+			assert.ErrorIs(t, p.conn.PutSpan(p.ctx, remote.Handle, span), want)
+			assert.ErrorIs(t, p.conn.GetSpan(p.ctx, span, remote.Handle), want)
+			assert.ErrorIs(t, p.conn.SendSpan(p.ctx, span), want)
+			_, err := p.conn.RecvSpan(p.ctx, span)
+			assert.ErrorIs(t, err, want)
+		}
+		for _, handle := range []mr.Remote{remote.Handle.Slice(0, room-1), revoked.Handle} {
+			assert.ErrorIs(t, p.conn.PutSpan(p.ctx, handle, local), mr.ErrAccess)
+			assert.ErrorIs(t, p.conn.GetSpan(p.ctx, local, handle), mr.ErrAccess)
+		}
+		cancelled, cancel := context.WithCancel(p.ctx)
+		cancel()
+		assert.ErrorIs(t, p.conn.GetSpan(cancelled, local, remote.Handle), context.Canceled)
+		p.holdsHere(local, pattern(1, room))
+		p.holdsThere(remote, pattern(2, room))
+
+		require.NoError(t, p.conn.PutSpan(p.ctx, remote.Handle, local), "the connection is still good")
+		p.holdsThere(remote, pattern(1, room))
+	})
+}
