@@ -58,6 +58,7 @@ type Info struct {
 	Speed   int64        // bits a second; 0 if unknown
 	NUMA    int          // -1 if unknown
 	Native  Ops          // what the hardware does without the target's CPU
+	Adopts  bool         // it is an [Adopter]
 }
 
 // Ops is a set of one-sided operations.

@@ -60,16 +60,17 @@ func (s *Session) NewBatch() *Batch {
 	return &Batch{session: s, op: op{wake: make(chan struct{}, 1)}}
 }
 
-// Local is the memory of one operation: Span if its Region is set, else Bytes.
+// Local is the memory of one operation: Bytes, or else Span.
 type Local struct {
-	Bytes []byte
-	Span  *mr.Span
+	Bytes  []byte
+	Span   mr.Span
+	IsSpan bool
 }
 
 // buffer resolves l, and returns the end of the allocation that it is known to lie in.
-func (b *Batch) buffer(l Local) (local driver.Buffer, reach uintptr, err error) {
-	if l.Span != nil {
-		if local, err = spanBuffer(*l.Span); local.Region != nil {
+func (b *Batch) buffer(l *Local) (local driver.Buffer, reach uintptr, err error) {
+	if l.IsSpan {
+		if local, err = spanBuffer(l.Span); local.Region != nil {
 			reach = local.Addr() + uintptr(local.Region.Len()-l.Span.Offset)
 		}
 	} else {
@@ -120,7 +121,7 @@ func (b *Batch) Edited() { b.mu.Unlock() }
 func (b *Batch) Reject(kind wire.Kind, err error) { b.admit(counterOf(kind), 0, err) }
 
 // Transfer adds a put or a get.
-func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l Local) {
+func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l *Local) {
 	local, reach, err := b.buffer(l)
 	region, offset, accessErr := remote.Locate(b.session.config.Peer, local.Len(), rightFor(kind))
 	if err == nil {
@@ -143,7 +144,7 @@ func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l Local) {
 }
 
 // Send adds a message.
-func (b *Batch) Send(class wire.Kind, tag uint64, l Local) {
+func (b *Batch) Send(class wire.Kind, tag uint64, l *Local) {
 	if local, _, err := b.buffer(l); b.admit(Sends, local.Len(), err) {
 		b.sends = append(b.sends, send{local: local, tag: tag, index: b.count - 1, after: int32(len(b.pieces)), class: class})
 	}

@@ -30,6 +30,7 @@ func (s *Session) read(o *op) (read bool, err error) {
 				break
 			}
 			s.heard = true
+			s.bytesIn += uint64(len(s.rest))
 		}
 		r := &s.current
 		rest, err := r.Parse(s.rest)
@@ -58,6 +59,7 @@ func (s *Session) skipTo(rest []byte, tail driver.Buffer) {
 	if s.rest = rest; len(rest) == 0 {
 		s.rest = nil
 		s.link.Release(tail)
+		s.bytesIn += uint64(tail.Len())
 	}
 }
 

@@ -153,12 +153,26 @@ func (s *Session) finishTransfers() {
 		f := &s.flights[result.ID]
 		if result.Declined {
 			s.redo(&f.segment)
+		} else {
+			s.countTransfer(&f.segment)
 		}
 		s.segmentEnded(&f.segment, f.local.Len())
 		f.lease.flights--
 		s.endLease(f.lease)
 		f.op, f.local, f.lease = nil, driver.Buffer{}, nil
 		s.freeIDs = append(s.freeIDs, result.ID)
+	}
+}
+
+func (s *Session) countTransfer(seg *segment) {
+	size := uint64(seg.local.Len())
+	if seg.kind == wire.Put {
+		s.bytesOut += size
+	} else {
+		s.bytesIn += size
+	}
+	if seg.local.OnGPU() {
+		s.stats.GPUDirect += size
 	}
 }
 

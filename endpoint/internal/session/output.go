@@ -68,6 +68,7 @@ func (s *Session) openFrame(size int) bool {
 func (s *Session) commit(tail driver.Buffer) {
 	if s.used > 0 {
 		s.link.Commit(s.used, tail)
+		s.bytesOut += uint64(s.used + tail.Len())
 		s.unflushed, s.spoke = true, true
 	}
 	s.frame, s.used = nil, 0

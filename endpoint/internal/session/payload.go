@@ -130,6 +130,7 @@ func (s *Session) enqueue(seg segment) {
 			s.gather = stage.NewGather(s.bell)
 		}
 		s.gather.Push(seg.local)
+		s.stats.GPUStaged += uint64(seg.local.Len())
 	}
 	s.outgoing.Push(seg)
 }
@@ -235,6 +236,7 @@ func (s *Session) tailLanded() {
 func (s *Session) landed(l *landing) {
 	if l.staged {
 		s.scatter.Commit()
+		s.stats.GPUStaged += uint64(l.size)
 	}
 	if l.staged || l.kind == wire.Put && s.settling.Len() > 0 { // puts are acknowledged in order
 		s.settling.Push(*l)

@@ -21,7 +21,8 @@ type progress struct {
 	alarmAt instant // zero if the alarm is not set
 	// eager counts the gaps for which the link is armed after all, because work has lately
 	// had to wait for the alarm.
-	eager int
+	eager     int
+	forOthers bool // of the last poll
 	// calls counts the program's calls since the alarm was set or the link armed.
 	calls int
 	spinning
@@ -174,7 +175,7 @@ func (s *Session) attend() {
 		s.adaptBudget(at - s.sleptAt)
 	}
 	worked := s.work != work
-	if overdue && s.calls < busyCalls && (worked || s.woken > woken) {
+	if overdue && s.calls < busyCalls && (worked || s.woken > woken || s.forOthers) {
 		s.eager = eagerGaps
 	}
 	switch {
@@ -217,6 +218,7 @@ func (s *Session) hear(o *op) (heard bool, err error) {
 		}
 	}
 	status := s.link.Poll()
+	s.forOthers = status.ForOthers
 	if !status.Moved && status.Err == nil && !s.staging() {
 		return heard, nil
 	}

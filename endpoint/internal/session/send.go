@@ -20,8 +20,8 @@ const (
 	// Up to eagerSize it follows a Begin as fast as the link takes it. Beyond that it is
 	// offered, and the receiver pulls it.
 	eagerSize = 2<<20 - messageCost
-	// A stream's write is cut into messages of streamSize.
-	streamSize = 256 << 10
+	// StreamPart is the size of the messages that a stream's write is cut into.
+	StreamPart = 256 << 10
 	// maxQueued is how many bytes of messages the outbox takes while the link is full.
 	maxQueued = 2 * copySize
 )
@@ -83,6 +83,7 @@ func (s *Session) send(ctx context.Context, class wire.Kind, tag uint64, local d
 	case err != nil:
 	case class == wire.Stream && s.streamClosed:
 		err = errWriteClosed
+	case class == wire.Stream && local.Len() == 0:
 	case local.Len() <= copySize && s.sendQueue.empty() && s.copyMessage(class, tag, local.Bytes()):
 		n = local.Len()
 		s.dispatch()
@@ -174,7 +175,7 @@ func (s *Session) sendSome(o *op) bool {
 	m := &o.sends[o.nextSend]
 	size := m.local.Len() - o.sent
 	if m.class == wire.Stream {
-		size = min(size, streamSize)
+		size = min(size, StreamPart)
 	}
 	switch {
 	case o.unsent > 0:

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -75,7 +76,8 @@ type Session struct {
 	payloads
 	closer
 	liveness
-	stats Stats
+	stats             Stats
+	bytesOut, bytesIn uint64 // through the link
 }
 
 // New takes over the link and the control connection, even if it fails. Nothing
@@ -88,7 +90,7 @@ func New(config Config) (*Session, error) {
 	}
 	s.budget, s.procs = maxSpin, currentProcs()
 	s.limit, s.granted = creditWindow, creditWindow
-	s.oneSided, _ = s.link.(driver.OneSided)
+	s.oneSided, s.stats.OneSided = s.link.(driver.OneSided)
 	return s, nil
 }
 
@@ -121,7 +123,10 @@ func (s *Session) end(cause error) {
 	if s.ended() {
 		return
 	}
-	s.stats.Rails = s.railStates()
+	s.stats.Rails = slices.Clone(s.railStates())
+	for i := range s.stats.Rails {
+		s.stats.Rails[i].Up = false
+	}
 	s.closeErr = s.closeChannels()
 	s.link, s.config.Link, s.oneSided = nil, nil, nil
 	s.closeStages()

@@ -46,8 +46,11 @@ type Counter struct {
 type Stats struct {
 	Counters     [kindsCounted]Counter
 	CreditStalls uint64
-	Declined     uint64             // transfers that were copied because they could not be registered
-	Rails        []driver.RailState // nil unless the link has several
+	Declined     uint64 // transfers that were copied because they could not be registered
+	// Bytes of GPU memory that a card moved, and that went through host buffers.
+	GPUDirect, GPUStaged uint64
+	Rails                []driver.RailState
+	OneSided             bool // the link can reach the peer's memory itself
 }
 
 func (st *Stats) count(kind Kind, size int, err error) {
@@ -84,7 +87,10 @@ func (s *Session) railStates() []driver.RailState {
 	if railed, ok := s.link.(driver.Railed); ok {
 		return railed.Rails()
 	}
-	return s.stats.Rails
+	if s.ended() {
+		return s.stats.Rails
+	}
+	return []driver.RailState{{Up: true, Sent: s.bytesOut, Received: s.bytesIn}}
 }
 
 // Stats returns the counts so far.

@@ -1,0 +1,116 @@
+package endpoint
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/mr"
+)
+
+// A Batch is a list of operations, built once and run any number of times. Neighbouring
+// pieces are merged, small ones share frames and huge ones are split.
+//
+// It owns its slices from Start until Wait returns. Puts and Gets are unordered. A Send
+// follows every earlier operation, and is suppressed if one of them has failed; the error
+// is then a [BatchError]. A change to a running batch is ignored, and makes Wait fail.
+type Batch struct {
+	conn  *Conn
+	batch *session.Batch
+}
+
+// NewBatch returns an empty batch.
+func (c *Conn) NewBatch() *Batch { return &Batch{c, c.session.NewBatch()} }
+
+// Put adds a copy of src to the start of dst.
+func (b *Batch) Put(dst mr.Remote, src []byte) { b.transfer(wire.Put, &dst, session.Local{Bytes: src}) }
+
+// Get adds a copy from the start of src that fills dst.
+func (b *Batch) Get(dst []byte, src mr.Remote) { b.transfer(wire.Get, &src, session.Local{Bytes: dst}) }
+
+// PutSpan is Put from host or GPU memory.
+func (b *Batch) PutSpan(dst mr.Remote, src mr.Span) {
+	b.transfer(wire.Put, &dst, session.Local{Span: src, IsSpan: true})
+}
+
+// GetSpan is Get into host or GPU memory.
+func (b *Batch) GetSpan(dst mr.Span, src mr.Remote) {
+	b.transfer(wire.Get, &src, session.Local{Span: dst, IsSpan: true})
+}
+
+func (b *Batch) transfer(kind wire.Kind, remote *mr.Remote, local session.Local) {
+	if b.batch.Edit() {
+		b.batch.Transfer(kind, remote, &local)
+		b.batch.Edited()
+	}
+}
+
+// PutPages adds one Put for each i: of page srcPages[i] of src, to page dstPages[i] of dst.
+func (b *Batch) PutPages(dst mr.Remote, dstPages []int, src mr.Span, srcPages []int, pageSize int) {
+	b.pages(wire.Put, dst, dstPages, src, srcPages, pageSize)
+}
+
+// GetPages adds one Get for each i: to page dstPages[i] of dst, of page srcPages[i] of src.
+func (b *Batch) GetPages(dst mr.Span, dstPages []int, src mr.Remote, srcPages []int, pageSize int) {
+	b.pages(wire.Get, src, srcPages, dst, dstPages, pageSize)
+}
+
+func (b *Batch) pages(kind wire.Kind, remote mr.Remote, remotePages []int, local mr.Span, localPages []int, pageSize int) {
+	if !b.batch.Edit() {
+		return
+	}
+	defer b.batch.Edited()
+	if pageSize <= 0 || len(remotePages) != len(localPages) {
+		b.batch.Reject(kind, fmt.Errorf("%d local and %d remote pages of %d bytes: the lists must be equally long, and the size positive",
+			len(localPages), len(remotePages), pageSize))
+		return
+	}
+	remoteCount, localCount := remote.Len()/pageSize, local.Length/pageSize
+	for i, there := range remotePages {
+		if here := localPages[i]; here < 0 || here >= localCount || there < 0 || there >= remoteCount {
+			b.batch.Reject(kind, fmt.Errorf("%w: local page %d of %d, remote page %d of %d", mr.ErrAccess, here, localCount, there, remoteCount))
+		} else {
+			page := remote.Slice(there*pageSize, pageSize)
+			b.batch.Transfer(kind, &page, &session.Local{Span: local.Slice(here*pageSize, pageSize), IsSpan: true})
+		}
+	}
+}
+
+// Send adds a message, which arrives after every earlier Put of the batch is visible.
+func (b *Batch) Send(p []byte) { b.send(wire.Untagged, 0, p) }
+
+// SendTagged is Send with a tag.
+func (b *Batch) SendTagged(tag uint64, p []byte) { b.send(wire.Tagged, tag, p) }
+
+func (b *Batch) send(class wire.Kind, tag uint64, p []byte) {
+	if b.batch.Edit() {
+		b.batch.Send(class, tag, &session.Local{Bytes: p})
+		b.batch.Edited()
+	}
+}
+
+// Len returns the number of operations that have been added.
+func (b *Batch) Len() int { return b.batch.Len() }
+
+// Reset empties the batch, and keeps its storage for the next use.
+func (b *Batch) Reset() { b.batch.Reset() }
+
+// Do runs the batch: Start, then Wait.
+func (b *Batch) Do(ctx context.Context) error {
+	err := ctx.Err()
+	if err == nil {
+		err = b.batch.Start(false)
+	}
+	if err == nil {
+		err = b.batch.Wait(ctx)
+	}
+	return b.conn.wrap("batch", err)
+}
+
+// Start begins the batch, which goes on in the background. It never blocks. If it returns nil,
+// Wait must follow.
+func (b *Batch) Start() error { return b.conn.wrap("batch", b.batch.Start(true)) }
+
+// Wait returns once the batch has ended. Cancelling it cancels the batch.
+func (b *Batch) Wait(ctx context.Context) error { return b.conn.wrap("batch", b.batch.Wait(ctx)) }

@@ -1,0 +1,137 @@
+package endpoint
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+
+	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/mr"
+)
+
+// A Conn is a connection to one peer.
+//
+// When a call returns, for any reason, its slices are the caller's again. Cancelling a call
+// that is only waiting consumes nothing and leaves the Conn usable. A transfer that cannot be
+// withdrawn within a second, because the peer has stalled in the middle of it, ends the Conn.
+type Conn struct {
+	session       *session.Session
+	path          Path
+	tls           *tls.ConnectionState
+	local, remote net.Addr
+	peer          string
+}
+
+func (c *Conn) wrap(op string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return wrap(op, c.peer, err)
+}
+
+// Send sends p as one message, which arrives once, whole and in order. It needs no matching
+// Recv while under 64 KiB is unread; beyond that it may wait. If it is cancelled, all of the
+// message arrives or none.
+func (c *Conn) Send(ctx context.Context, p []byte) error {
+	_, err := c.session.Send(ctx, wire.Untagged, 0, p)
+	return c.wrap("send", err)
+}
+
+// Recv receives the next untagged message into p and returns its size. If p is too small it
+// returns that size and [io.ErrShortBuffer], and the message stays queued. After the last
+// message of a peer that has closed, it returns io.EOF.
+func (c *Conn) Recv(ctx context.Context, p []byte) (int, error) {
+	n, _, err := c.session.Recv(ctx, session.Match{Class: wire.Untagged}, p)
+	return n, c.wrap("recv", err)
+}
+
+// SendTagged is Send with a tag. Tagged and untagged messages never match each other.
+func (c *Conn) SendTagged(ctx context.Context, tag uint64, p []byte) error {
+	_, err := c.session.Send(ctx, wire.Tagged, tag, p)
+	return c.wrap("send", err)
+}
+
+// RecvTagged is Recv for the oldest message whose tag equals tag outside the bits of ignore.
+// It also returns that message's tag.
+func (c *Conn) RecvTagged(ctx context.Context, tag, ignore uint64, p []byte) (n int, got uint64, err error) {
+	n, got, err = c.session.Recv(ctx, session.Match{Class: wire.Tagged, Tag: tag, Ignore: ignore}, p)
+	return n, got, c.wrap("recv", err)
+}
+
+// Put copies src to the start of dst. If it returns nil the bytes are visible there;
+// otherwise that range is undefined, except that [mr.ErrAccess] has touched nothing.
+func (c *Conn) Put(ctx context.Context, dst mr.Remote, src []byte) error {
+	return c.wrap("put", c.session.Transfer(ctx, wire.Put, &dst, src))
+}
+
+// Get fills dst from the start of src. Once it returns nothing writes to dst again;
+// after an error its contents are undefined.
+func (c *Conn) Get(ctx context.Context, dst []byte, src mr.Remote) error {
+	return c.wrap("get", c.session.Transfer(ctx, wire.Get, &src, dst))
+}
+
+// FetchAdd adds delta to the 64-bit word at the start of at, and returns its old value. The word
+// is native-endian and must be aligned. The step is atomic among all peers and, in host memory,
+// with its owner's sync/atomic. After cancellation or ErrPeerLost it may or may not have happened.
+func (c *Conn) FetchAdd(ctx context.Context, at mr.Remote, delta uint64) (old uint64, err error) {
+	old, err = c.session.Atomic(ctx, wire.FetchAdd, &at, [2]uint64{delta})
+	return old, c.wrap("fetch-add", err)
+}
+
+// CompareSwap stores next in the word at the start of at if that equals want, and returns its
+// old value. It is atomic as FetchAdd is.
+func (c *Conn) CompareSwap(ctx context.Context, at mr.Remote, want, next uint64) (old uint64, err error) {
+	old, err = c.session.Atomic(ctx, wire.CompareSwap, &at, [2]uint64{want, next})
+	return old, c.wrap("compare-swap", err)
+}
+
+// SendSpan is Send from host or GPU memory.
+func (c *Conn) SendSpan(ctx context.Context, src mr.Span) error {
+	return c.wrap("send", c.session.SendSpan(ctx, wire.Untagged, 0, src))
+}
+
+// RecvSpan is Recv into host or GPU memory.
+func (c *Conn) RecvSpan(ctx context.Context, dst mr.Span) (int, error) {
+	n, _, err := c.session.RecvSpan(ctx, session.Match{Class: wire.Untagged}, dst)
+	return n, c.wrap("recv", err)
+}
+
+// SendTaggedSpan is SendTagged from host or GPU memory.
+func (c *Conn) SendTaggedSpan(ctx context.Context, tag uint64, src mr.Span) error {
+	return c.wrap("send", c.session.SendSpan(ctx, wire.Tagged, tag, src))
+}
+
+// RecvTaggedSpan is RecvTagged into host or GPU memory.
+func (c *Conn) RecvTaggedSpan(ctx context.Context, tag, ignore uint64, dst mr.Span) (n int, got uint64, err error) {
+	n, got, err = c.session.RecvSpan(ctx, session.Match{Class: wire.Tagged, Tag: tag, Ignore: ignore}, dst)
+	return n, got, c.wrap("recv", err)
+}
+
+// PutSpan is Put from host or GPU memory.
+func (c *Conn) PutSpan(ctx context.Context, dst mr.Remote, src mr.Span) error {
+	return c.wrap("put", c.session.TransferSpan(ctx, wire.Put, &dst, src))
+}
+
+// GetSpan is Get into host or GPU memory.
+func (c *Conn) GetSpan(ctx context.Context, dst mr.Span, src mr.Remote) error {
+	return c.wrap("get", c.session.TransferSpan(ctx, wire.Get, &src, dst))
+}
+
+// LocalAddr returns this side's address in the handshake.
+func (c *Conn) LocalAddr() net.Addr { return c.local }
+
+// RemoteAddr returns the peer's address in the handshake.
+func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+
+// TLSState returns the state of the handshake's TLS, which holds the peer's certificate, if there was any.
+func (c *Conn) TLSState() (tls.ConnectionState, bool) {
+	if c.tls == nil {
+		return tls.ConnectionState{}, false
+	}
+	return *c.tls, true
+}
+
+// Close ends calls in progress with [net.ErrClosed] and delivers what has been sent, followed by
+// io.EOF. If that cannot be done within PeerTimeout it says so, and the peer gets an error instead.
+func (c *Conn) Close() error { return c.wrap("close", c.session.Close()) }

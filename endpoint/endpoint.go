@@ -1,0 +1,126 @@
+package endpoint
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/handshake"
+	"github.com/weft/weft/internal/unwind"
+	"github.com/weft/weft/mr"
+)
+
+// An Endpoint is a process's presence on its transports: it listens, dials and owns regions.
+// One is enough for any number of peers.
+type Endpoint struct {
+	config     Config
+	found      []Transport
+	transports []handshake.Transport // those of found that opened
+	table      *mr.Table
+	resources  unwind.Stack
+
+	life      context.Context // ends handshakes
+	endLife   context.CancelCauseFunc
+	tasks     sync.WaitGroup // handshakes, accept loops and sessions
+	closeOnce sync.Once
+
+	mu        sync.Mutex
+	listeners map[*Listener]struct{}
+	conns     map[net.Addr]*Conn // by the very value that RemoteAddr returns
+	history   history
+}
+
+// Open probes the transports that config allows and keeps those that work here.
+func Open(config Config) (*Endpoint, error) { return open(config, openerOf) }
+
+func open(config Config, openerOf func(name string) opener) (_ *Endpoint, err error) {
+	e := &Endpoint{listeners: map[*Listener]struct{}{}, conns: map[net.Addr]*Conn{}}
+	defer func() { err = wrap("open", "", err) }()
+	defer e.resources.CloseIf(&err)
+	if e.config, err = config.complete(); err != nil {
+		return nil, err
+	}
+	if err := e.probe(openerOf); err != nil {
+		return nil, err
+	}
+	if len(e.transports) == 0 {
+		rejected, causes := e.unusable()
+		return nil, &handshake.NoPath{Rejected: rejected, Causes: causes}
+	}
+	e.table = mr.NewTable(e.registrars()...)
+	e.resources.Push(e.table.Close)
+	e.life, e.endLife = context.WithCancelCause(context.Background())
+	e.resources.Push(e.stop)
+	return e, nil
+}
+
+// registrars returns the devices of the best transport that pins memory. Others register
+// a region when they first meet it.
+func (e *Endpoint) registrars() []mr.Registrar {
+	for _, t := range e.transports {
+		if pinning, ok := t.Transport.(driver.Registering); ok {
+			return pinning.Registrars()
+		}
+	}
+	return nil
+}
+
+// begin counts a task that Close must wait for, or reports that it is too late.
+func (e *Endpoint) begin() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.life.Err() != nil {
+		return net.ErrClosed
+	}
+	e.tasks.Add(1)
+	return nil
+}
+
+// Close closes every listener and connection, and then revokes every region. It frees no
+// region's memory: only Region.Close does. It says so if a message that was sent may not
+// have arrived.
+func (e *Endpoint) Close() (err error) {
+	e.closeOnce.Do(func() { err = wrap("close", "", e.resources.Close()) })
+	return err
+}
+
+// stop ends all progress, so that nothing is using what is freed after it.
+func (e *Endpoint) stop() error {
+	e.mu.Lock()
+	e.endLife(net.ErrClosed)
+	var all []func() error
+	for l := range e.listeners {
+		all = append(all, l.Close)
+	}
+	for _, c := range e.conns {
+		all = append(all, c.Close)
+	}
+	e.mu.Unlock()
+	err := closeAll(all)
+	e.tasks.Wait()
+	return err
+}
+
+// closeAll runs the closes side by side, since each may have to wait for its peer.
+func closeAll(closes []func() error) error {
+	errs := make([]error, len(closes))
+	var closing sync.WaitGroup
+	for i, closeOne := range closes {
+		closing.Go(func() { errs[i] = closeOne() })
+	}
+	closing.Wait()
+	return errors.Join(errs...)
+}
+
+// ConnAt returns the open connection whose RemoteAddr, or whose stream's, returned addr.
+// That is how a gRPC handler gets from peer.FromContext to Put and Get. An equal address from
+// elsewhere finds nothing.
+func (e *Endpoint) ConnAt(addr net.Addr) (*Conn, bool) {
+	tcp, _ := addr.(*net.TCPAddr)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	c, ok := e.conns[tcp]
+	return c, ok
+}

@@ -1,0 +1,15 @@
+//go:build !linux
+
+package ofishm
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+// Open fails.
+func Open(driver.Options) (driver.Transport, error) {
+	return nil, fmt.Errorf("%w: it needs Linux", errors.ErrUnsupported)
+}

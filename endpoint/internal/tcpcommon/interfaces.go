@@ -1,0 +1,134 @@
+// Package tcpcommon has what the two drivers on TCP share: the choice of interfaces,
+// their sizes, and the queue of frames that wait for the socket.
+package tcpcommon
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+// Limits suit a socket: a system call costs as much as copying tens of kilobytes.
+var Limits = driver.Limits{Frame: 256<<10 + 128, MinTail: 48 << 10, MaxTail: 1 << 20, Window: 4 << 20}
+
+// Interfaces finds the network interfaces that a driver may use.
+type Interfaces struct {
+	names           []string
+	dialect, detail string
+}
+
+// NewInterfaces fails if the user named devices and none of them is an interface here.
+func NewInterfaces(options driver.Options, dialect, detail string) (*Interfaces, error) {
+	n := &Interfaces{options.Devices, dialect, detail}
+	_, err := n.On(driver.Route{})
+	return n, err
+}
+
+// Named reports whether the user chose the interfaces. If not, data follows the handshake's route.
+func (n *Interfaces) Named() bool { return len(n.names) > 0 }
+
+// On returns the named interfaces, with an address each of the route's family; or else the route's own.
+func (n *Interfaces) On(route driver.Route) ([]driver.Info, error) {
+	all, err := n.addresses()
+	if err != nil {
+		return nil, err
+	}
+	if !n.Named() && route.Local.IsValid() {
+		info := n.info(route.Local.String(), netip.Prefix{})
+		if i := slices.IndexFunc(all, func(i driver.Info) bool { return i.Addr.Contains(route.Local.WithZone("")) }); i >= 0 {
+			info = all[i]
+		}
+		info.Addr = netip.PrefixFrom(route.Local.WithZone(""), max(info.Addr.Bits(), 0))
+		return []driver.Info{info}, nil
+	}
+	var chosen []driver.Info
+	for _, info := range all {
+		addr := info.Addr.Addr()
+		if (!n.Named() || slices.ContainsFunc(n.names, func(name string) bool { return names(name, info) })) &&
+			(!route.Local.IsValid() || addr.Is4() == route.Local.Is4()) && !addr.IsLinkLocalUnicast() &&
+			!slices.ContainsFunc(chosen, func(i driver.Info) bool { return i.Name == info.Name }) {
+			chosen = append(chosen, info)
+		}
+	}
+	if len(chosen) == 0 && n.Named() {
+		return nil, fmt.Errorf("none of the devices %q is a network interface that is up and has a suitable address", n.names)
+	}
+	return chosen, nil
+}
+
+// names reports whether name is the interface's name, its address or a subnet that holds it.
+func names(name string, info driver.Info) bool {
+	subnet, _ := netip.ParsePrefix(name)
+	addr, _ := netip.ParseAddr(name)
+	return name == info.Name || addr == info.Addr.Addr() || subnet.Contains(info.Addr.Addr())
+}
+
+func (n *Interfaces) addresses() ([]driver.Info, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	var all []driver.Info
+	for _, i := range interfaces {
+		if i.Flags&net.FlagUp == 0 {
+			continue
+		}
+		addrs, err := i.Addrs()
+		if err != nil {
+			return nil, err
+		}
+		for _, addr := range addrs {
+			if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
+				all = append(all, n.info(i.Name, prefix))
+			}
+		}
+	}
+	return all, nil
+}
+
+func (n *Interfaces) info(name string, addr netip.Prefix) driver.Info {
+	return driver.Info{
+		Name: name, Detail: n.detail, Dialect: n.dialect, Addr: addr,
+		Speed: max(attribute(name, "speed"), 0) * 1e6, NUMA: int(attribute(name, "device/numa_node")),
+	}
+}
+
+// attribute returns -1 where the system does not say.
+func attribute(name, file string) int64 {
+	text, _ := os.ReadFile("/sys/class/net/" + name + "/" + file)
+	value, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	if err != nil {
+		return -1
+	}
+	return value
+}
+
+// Local returns the address that the device info binds to.
+func (n *Interfaces) Local(info driver.Info, route driver.Route) netip.Addr {
+	if n.Named() {
+		return info.Addr.Addr()
+	}
+	return route.Local
+}
+
+// PortAddress is the Address of a half that listens on port.
+func PortAddress(port uint16) []byte { return []byte{byte(port >> 8), byte(port)} }
+
+// Target returns where the dialer connects, given the listener's PortAddress. That is the host
+// that it dialled, unless its own user named interfaces: a peer cannot send it elsewhere.
+func (n *Interfaces) Target(setup driver.Setup, peer []byte) (netip.AddrPort, error) {
+	host := setup.Route.Peer
+	if n.Named() {
+		host = setup.Peer.Addr.Addr()
+	}
+	if len(peer) != 2 || !host.IsValid() {
+		return netip.AddrPort{}, fmt.Errorf("the peer's address %q is not valid", peer)
+	}
+	return netip.AddrPortFrom(host, uint16(peer[0])<<8|uint16(peer[1])), nil
+}

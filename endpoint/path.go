@@ -1,0 +1,96 @@
+package endpoint
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+
+	"github.com/weft/weft/endpoint/internal/handshake"
+	"github.com/weft/weft/endpoint/internal/session"
+)
+
+// Path is how a connection reaches its peer.
+type Path struct {
+	Transport string
+	// RDMA is true only if the devices at both ends themselves offer put, get and atomics.
+	// Every operation works on every path.
+	RDMA  bool
+	Rails []Rail
+	GPU   GPUPath
+	// Rejected says why each transport that this side ranks higher is not used.
+	Rejected []Rejection
+	// Fallback is true if one of those works on this host and failed with this peer.
+	// That shared memory does not reach another host does not count.
+	Fallback bool
+}
+
+// A Rail is a pair of devices that carries a connection.
+type Rail struct {
+	Device   Device
+	Peer     Device // as the peer describes it
+	Up       bool
+	Sent     uint64 // bytes
+	Received uint64
+	Failures uint64
+}
+
+// A Rejection has the name of a Transport and the Reason why it is not used.
+type Rejection = handshake.Rejection
+
+// GPUPath is how this side's GPU memory has moved on a connection.
+type GPUPath string
+
+// The ways.
+const (
+	GPUUnused GPUPath = "unused" // not yet, on a path where a card may reach it
+	GPUDirect GPUPath = "direct" // a card has read or written it itself
+	GPUStaged GPUPath = "staged" // only through page-locked host buffers
+)
+
+func (e *Endpoint) pathOf(result *handshake.Result) Path {
+	p := Path{Transport: result.Transport, RDMA: result.RDMA, Fallback: result.Fallback}
+	for _, r := range result.Rails {
+		p.Rails = append(p.Rails, Rail{Device: deviceOf(r.Local), Peer: deviceOf(r.Peer)})
+	}
+	for _, t := range e.found {
+		if t.Name == p.Transport {
+			break
+		}
+		if t.Err != nil {
+			p.Rejected = append(p.Rejected, Rejection{Transport: t.Name, Reason: t.Err.Error()})
+		} else if i := slices.IndexFunc(result.Rejected, func(r Rejection) bool { return r.Transport == t.Name }); i >= 0 {
+			p.Rejected = append(p.Rejected, result.Rejected[i])
+		}
+	}
+	return p
+}
+
+// Path returns the path in use, with the present state of its rails.
+func (c *Conn) Path() Path { return c.pathWith(c.session.Stats()) }
+
+func (c *Conn) pathWith(stats session.Stats) Path {
+	p := c.path
+	p.Rails, p.Rejected = slices.Clone(p.Rails), slices.Clone(p.Rejected)
+	for i, state := range stats.Rails {
+		r := &p.Rails[i]
+		r.Up, r.Sent, r.Received, r.Failures = state.Up, state.Sent, state.Received, state.Failures
+	}
+	switch {
+	case stats.GPUDirect > 0:
+		p.GPU = GPUDirect
+	case stats.GPUStaged > 0 || !stats.OneSided:
+		p.GPU = GPUStaged
+	default:
+		p.GPU = GPUUnused
+	}
+	return p
+}
+
+func (e *Endpoint) logPath(c *Conn) {
+	level := slog.LevelInfo
+	if c.path.Fallback {
+		level = slog.LevelWarn
+	}
+	e.config.Logger.Log(context.Background(), level, "weft: connected", "peer", c.peer, "transport", c.path.Transport,
+		"rdma", c.path.RDMA, "rails", len(c.path.Rails), "fallback", c.path.Fallback, "rejected", c.path.Rejected)
+}

@@ -1,0 +1,157 @@
+package endpoint
+
+import (
+	"maps"
+	"net"
+	"slices"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/mr"
+)
+
+// Stats is what an endpoint has done since Open, closed connections included.
+type Stats struct {
+	// Transports has an entry for each that opened, by name.
+	Transports map[string]TransportStats
+	// Refused counts incoming connections that failed the handshake.
+	Refused uint64
+
+	Regions     int
+	RegionBytes int64
+	// PinnedBytes is the host memory that the whole process has registered with devices.
+	PinnedBytes int64
+	// Cache sums the registration caches of the endpoint's devices.
+	Cache mr.CacheStats
+}
+
+// TransportStats is the part of Stats that belongs to one transport.
+type TransportStats struct {
+	Peers     int // connected now
+	Connected uint64
+	Lost      uint64 // ended other than by Close on either side
+	Fallbacks uint64 // connections whose Path.Fallback is true
+
+	// The calls of this side's program. A batch counts as its operations, and a stream's
+	// reads and writes as Recv and Send.
+	Send, Recv, Put, Get, Atomic Counter
+
+	// CreditStalls counts the times that a sender had to wait for its receiver.
+	CreditStalls uint64
+	// Unregistered counts the transfers that a card left to copying, because their
+	// memory could not be registered.
+	Unregistered uint64
+	// Rails has an entry for each local device that has carried a connection, by name.
+	Rails map[string]RailStats
+}
+
+// A Counter has the Ops of one kind that succeeded, the Bytes that they moved, and the Errors of those that did not.
+type Counter = session.Counter
+
+// RailStats sums the rails on one local device.
+type RailStats struct {
+	Up, Down       int // rails of open connections
+	Sent, Received uint64
+	Failures       uint64
+}
+
+// history is what Stats cannot learn from the open connections.
+type history struct {
+	transports map[string]TransportStats
+	refused    uint64
+}
+
+func (h *history) change(transport string, change func(*TransportStats)) {
+	if h.transports == nil {
+		h.transports = map[string]TransportStats{}
+	}
+	t := h.transports[transport]
+	t.Rails = maps.Collect(maps.All(t.Rails)) // copies of the history share nothing that changes
+	change(&t)
+	h.transports[transport] = t
+}
+
+func (h *history) opened(path Path) {
+	h.change(path.Transport, func(t *TransportStats) {
+		t.Connected++
+		if path.Fallback {
+			t.Fallbacks++
+		}
+	})
+}
+
+func (h *history) ended(c *Conn, cause error) {
+	h.change(c.path.Transport, func(t *TransportStats) {
+		if t.add(c, false); cause != nil {
+			t.Lost++
+		}
+	})
+}
+
+func (t *TransportStats) add(c *Conn, open bool) {
+	stats := c.session.Stats()
+	for kind, sum := range [...]*Counter{session.Sends: &t.Send, session.Recvs: &t.Recv, session.Puts: &t.Put, session.Gets: &t.Get, session.Atomics: &t.Atomic} {
+		sum.Ops += stats.Counters[kind].Ops
+		sum.Bytes += stats.Counters[kind].Bytes
+		sum.Errors += stats.Counters[kind].Errors
+	}
+	t.CreditStalls += stats.CreditStalls
+	t.Unregistered += stats.Declined
+	for _, rail := range c.pathWith(stats).Rails {
+		sum := t.Rails[rail.Device.Name]
+		sum.Sent += rail.Sent
+		sum.Received += rail.Received
+		sum.Failures += rail.Failures
+		if rail.Up {
+			sum.Up++
+		} else if open {
+			sum.Down++
+		}
+		t.Rails[rail.Device.Name] = sum
+	}
+}
+
+func (e *Endpoint) refused(peer net.Addr, cause error) {
+	e.mu.Lock()
+	e.history.refused++
+	e.mu.Unlock()
+	e.config.Logger.Warn("weft: handshake failed", "peer", peer, "cause", cause)
+}
+
+// Stats returns a snapshot. Connections count as they go, so keeping it costs the data path nothing more.
+func (e *Endpoint) Stats() Stats {
+	e.mu.Lock()
+	sum := history{maps.Clone(e.history.transports), e.history.refused}
+	conns := slices.Collect(maps.Values(e.conns))
+	e.mu.Unlock()
+
+	stats := Stats{Refused: sum.refused, PinnedBytes: mr.Pinned()}
+	stats.Regions, stats.RegionBytes = e.table.Size()
+	for _, t := range e.transports {
+		sum.change(t.Name, func(*TransportStats) {})
+		if pinning, ok := t.Transport.(driver.Registering); ok {
+			for _, cache := range pinning.Caches() {
+				addCache(&stats.Cache, cache.Stats())
+			}
+		}
+	}
+	for _, c := range conns {
+		sum.change(c.path.Transport, func(t *TransportStats) {
+			t.Peers++
+			t.add(c, true)
+		})
+	}
+	stats.Transports = sum.transports
+	return stats
+}
+
+func addCache(sum *mr.CacheStats, c mr.CacheStats) {
+	sum.Hits += c.Hits
+	sum.Misses += c.Misses
+	sum.Uncached += c.Uncached
+	sum.Evictions += c.Evictions
+	sum.Invalidations += c.Invalidations
+	sum.Entries += c.Entries
+	sum.CachedBytes += c.CachedBytes
+	sum.PinnedBytes += c.PinnedBytes
+}
