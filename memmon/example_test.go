@@ -9,7 +9,7 @@ import (
 	"github.com/weft/weft/memmon"
 )
 
-// An allocator that swaps pages behind the kernel's back says so, and every cache hears it.
+// An allocator that replaces pages in a way that the monitor cannot hear says so, and every cache hears it.
 func ExampleNotify() {
 	monitor, err := memmon.Open()
 	if err != nil {

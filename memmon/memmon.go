@@ -6,12 +6,11 @@
 // watches and C memory; it can then start again.
 //
 // A [Monitor] hears of munmap, mremap, MADV_DONTNEED, MADV_FREE and a fixed mapping
-// over what it watches, whether Go, C or a raw system call caused it. Go code asks:
-// before trusting an entry, it calls [Monitor.Drain] if [Monitor.Changed] says so.
-// That sees every change whose call has returned. C code is called instead: see
-// [Monitor.Forward]. No change is lost. A subscriber that falls thousands of changes
-// behind hears one that covers every address, and any subscriber may also hear of
-// ranges that it did not watch.
+// over what it watches, whether Go, C or a raw system call caused it. It is never
+// called back: before trusting an entry, a cache calls [Monitor.Drain] if
+// [Monitor.Changed] says so, and that sees every change whose call has returned. No
+// change is lost. A subscriber that falls thousands of changes behind hears one that
+// covers every address, and any subscriber may also hear of ranges that it did not watch.
 //
 // The source is an unprivileged userfaultfd (Linux 5.15 or later). Where that is
 // denied, as in Docker by default, the mode is [Manual]: nothing can be watched,

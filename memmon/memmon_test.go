@@ -235,8 +235,6 @@ func TestClosedMonitorRefusesWork(t *testing.T) {
 	m.Close()
 	_, err := m.Watch(make([]byte, 1))
 	require.ErrorIs(t, err, fs.ErrClosed)
-	require.ErrorIs(t, m.Forward(nil, nil), fs.ErrClosed)
-	require.Nil(t, m.Hooks())
 	require.False(t, m.Settle())
 	memmon.Notify(memmon.Range{Start: 1, End: 2})
 	m.Drain(func(memmon.Range) { t.Error("heard a change after Close") })

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"unsafe"
 
 	"github.com/weft/weft/cgo/uffd"
 )
@@ -123,38 +122,7 @@ func (m *Monitor) Settle() bool {
 	return !m.closed && m.log.Settle()
 }
 
-// Hooks returns the monitor's functions for a cache written in C: a pointer to the
-// struct weft_monitor_hooks of cgo/uffd/hooks.h. It is C memory, valid until Close,
-// and nil afterwards. Use it together with Forward.
-func (m *Monitor) Hooks() unsafe.Pointer {
-	m.life.RLock()
-	defer m.life.RUnlock()
-	if m.closed {
-		return nil
-	}
-	return m.subscriber.Hooks()
-}
-
-// Forward has the C function notify, a weft_notify_fn, called with arg for each
-// change since Open, on a C thread that Close ends. Delivery may lag behind the call
-// that caused it; the valid hook answers false meanwhile. arg must be C memory that
-// outlives the Monitor. A Monitor forwards to one function only.
-func (m *Monitor) Forward(notify, arg unsafe.Pointer) error {
-	m.life.Lock()
-	defer m.life.Unlock()
-	err := fs.ErrClosed
-	if !m.closed {
-		err = m.subscriber.Forward(notify, arg)
-	}
-	if err != nil {
-		return fmt.Errorf("forward memory changes: %w", err)
-	}
-	return nil
-}
-
-// Close waits for a forwarded notification under way, ends the monitor's watches and
-// drops its reference. C code must have stopped using the hooks. It is idempotent
-// and cannot fail.
+// Close ends the monitor's watches and drops its reference. It is idempotent and cannot fail.
 func (m *Monitor) Close() {
 	m.life.Lock()
 	defer m.life.Unlock()

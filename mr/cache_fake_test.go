@@ -2,6 +2,7 @@ package mr_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"syscall"
@@ -122,3 +123,23 @@ func heapPages(n int) []byte {
 }
 
 func pageOf(buf []byte, i int) []byte { return buf[i*pageSize:][:pageSize] }
+
+func ExampleCache() {
+	var device mr.Registrar = &snapshotDevice{} // in a program, a *verbs.PD or an *ofi.Domain
+	cache := mr.NewCache(device, mr.CacheConfig{})
+	tensor := make([]byte, 1<<16)
+	for range 3 {
+		entry, err := cache.Acquire(tensor)
+		if err != nil {
+			panic(err)
+		}
+		// Post an operation on tensor with entry.Keys().Local, and await its completion.
+		entry.Release()
+	}
+	stats := cache.Stats()
+	fmt.Println(stats.Misses, "miss,", stats.Hits, "hits")
+	fmt.Println(cache.Close())
+	// Output:
+	// 1 miss, 2 hits
+	// <nil>
+}

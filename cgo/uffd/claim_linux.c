@@ -4,48 +4,24 @@
 // which uses up vm.max_map_count and makes its owner's mremap fail.
 #define _GNU_SOURCE
 #include <errno.h>
-#include <inttypes.h>
 #include <linux/userfaultfd.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "monitor.h"
 
-struct mapping {
-	struct weft_range range;
-	bool anonymous, writable;
-};
-
-static FILE *open_mappings(void) { return fopen("/proc/self/maps", "re"); }
-
-// Reads on to the next mapping that overlaps r.
-static bool next_mapping(FILE *maps, struct weft_range r, struct mapping *out) {
-	char rights[5];
-	uint64_t inode;
-	while (fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %4s %*s %*s %" SCNu64 "%*[^\n]", &out->range.start,
-		      &out->range.end, rights, &inode) == 4 &&
-	       out->range.start < r.end) {
-		if (out->range.end > r.start) {
-			out->anonymous = inode == 0 && rights[3] == 'p';
-			out->writable = rights[1] == 'w';
-			return true;
-		}
-	}
-	return false;
-}
-
 // Widens r to whole mappings. The pages of a file or of shared memory can be replaced
 // with no event (by truncation), and so can read-only ones (by mprotect and a write).
 static int widen_to_mappings(struct weft_range *r) {
-	FILE *maps = open_mappings();
-	if (!maps)
-		return errno;
+	struct weft_walk walk;
+	int err = weft_walk_open(&walk, *r);
+	if (err)
+		return err;
 	struct weft_range rest = *r;
-	struct mapping mapping;
-	int err = ENOENT;
-	while (err == ENOENT && next_mapping(maps, rest, &mapping) && mapping.range.start <= rest.start) {
+	struct weft_mapping mapping;
+	err = ENOENT;
+	while (err == ENOENT && weft_walk_next(&walk, &mapping) && mapping.range.start <= rest.start) {
 		weft_widen(r, mapping.range);
 		rest.start = mapping.range.end;
 		if (!mapping.anonymous)
@@ -55,7 +31,7 @@ static int widen_to_mappings(struct weft_range *r) {
 		else if (rest.start >= rest.end)
 			err = 0;
 	}
-	fclose(maps);
+	weft_walk_close(&walk);
 	return err;
 }
 
@@ -76,11 +52,11 @@ static struct weft_claim *any_claim_on(struct weft_monitor *m, struct weft_range
 // Unregisters the mappings in r that no claim overlaps. The others become wholly
 // some claim's, so that they are found again when it ends.
 static void release(struct weft_monitor *m, struct weft_range r) {
-	FILE *maps = r.start < r.end ? open_mappings() : NULL;
-	if (!maps)
-		return;
-	struct mapping mapping;
-	while (next_mapping(maps, r, &mapping)) {
+	struct weft_walk walk;
+	if (weft_walk_open(&walk, r))
+		return; // they stay registered until the descriptor is closed, which is safe
+	struct weft_mapping mapping;
+	while (weft_walk_next(&walk, &mapping)) {
 		struct weft_claim *claim = any_claim_on(m, mapping.range);
 		struct uffdio_range whole = {mapping.range.start, mapping.range.end - mapping.range.start};
 		if (claim)
@@ -89,7 +65,7 @@ static void release(struct weft_monitor *m, struct weft_range r) {
 		else if (mapping.anonymous && !register_range(m, mapping.range))
 			ioctl(m->fd, UFFDIO_UNREGISTER, &whole);
 	}
-	fclose(maps);
+	weft_walk_close(&walk);
 }
 
 static void release_strays(struct weft_monitor *m) {
@@ -115,12 +91,10 @@ static bool make_room(struct weft_monitor *m) {
 	return true;
 }
 
-static void remove_claim(struct weft_monitor *m, struct weft_claim *claim) { *claim = m->claims[--m->nclaims]; }
-
-static struct weft_claim *own_claim_on(struct weft_subscriber *s, struct weft_range r, bool counted) {
+static struct weft_claim *own_claim_on(struct weft_subscriber *s, struct weft_range r) {
 	for (size_t i = 0; i < s->monitor->nclaims; i++) {
 		struct weft_claim *claim = &s->monitor->claims[i];
-		if (claim->owner == s && (claim->id != 0) == counted && weft_overlap(claim->range, r))
+		if (claim->owner == s && weft_overlap(claim->range, r))
 			return claim;
 	}
 	return NULL;
@@ -130,7 +104,7 @@ static int add_claim(struct weft_subscriber *s, struct weft_range r, bool go_hea
 	struct weft_monitor *m = s->monitor;
 	if (!make_room(m))
 		return ENOMEM;
-	struct weft_claim *claim = own_claim_on(s, r, id != NULL);
+	struct weft_claim *claim = own_claim_on(s, r);
 	// The kind of the Go heap's mappings is known, so reading them again adds nothing.
 	bool known = go_heap && claim && claim->range.start <= r.start && r.end <= claim->range.end;
 	int err = known ? 0 : widen_to_mappings(&r);
@@ -139,16 +113,15 @@ static int add_claim(struct weft_subscriber *s, struct weft_range r, bool go_hea
 		return err;
 	if (!claim) {
 		claim = &m->claims[m->nclaims++];
-		*claim = (struct weft_claim){.range = r, .owner = s, .id = id ? ++m->last_claim : 0};
+		*claim = (struct weft_claim){.range = r, .owner = s, .id = ++m->last_claim};
 	}
 	weft_widen(&claim->range, r);
 	claim->count++;
-	if (id)
-		*id = claim->id;
+	*id = claim->id;
 	return 0;
 }
 
-// Watches r. With an id the watch lasts until weft_unclaim, else until r is unmapped.
+// Watches r until weft_unclaim is called with *id.
 int weft_claim(struct weft_subscriber *s, struct weft_range r, bool go_heap, uint64_t *id) {
 	struct weft_monitor *m = s->monitor;
 	if (m->fd < 0)
@@ -165,7 +138,7 @@ int weft_claim(struct weft_subscriber *s, struct weft_range r, bool go_heap, uin
 
 static void end_claim(struct weft_monitor *m, struct weft_claim *claim) {
 	struct weft_range r = claim->range;
-	remove_claim(m, claim);
+	*claim = m->claims[--m->nclaims];
 	release(m, r);
 }
 
@@ -182,41 +155,13 @@ void weft_unclaim(struct weft_subscriber *s, uint64_t id) {
 	pthread_mutex_unlock(&m->claim_lock);
 }
 
-void weft_unclaim_all(struct weft_subscriber *s, bool counted_too) {
+void weft_unclaim_all(struct weft_subscriber *s) {
 	struct weft_monitor *m = s->monitor;
 	pthread_mutex_lock(&m->claim_lock);
 	for (size_t i = m->nclaims; i--;) {
-		if (m->claims[i].owner == s && (counted_too || !m->claims[i].id))
+		if (m->claims[i].owner == s)
 			end_claim(m, &m->claims[i]);
 	}
-	release_strays(m);
-	pthread_mutex_unlock(&m->claim_lock);
-}
-
-// Cuts gone out of the subscriber's uncounted claims, and reports whether any had
-// part of it. The caller then notifies the subscriber and calls weft_tidy.
-bool weft_trim_claims(struct weft_subscriber *s, struct weft_range gone) {
-	struct weft_monitor *m = s->monitor;
-	struct weft_claim *claim;
-	bool trimmed = false;
-	pthread_mutex_lock(&m->claim_lock);
-	while (make_room(m) && (claim = own_claim_on(s, gone, false))) {
-		trimmed = true;
-		if (gone.end < claim->range.end)
-			m->claims[m->nclaims++] = (struct weft_claim){.range = {gone.end, claim->range.end}, .owner = s};
-		if (claim->range.start < gone.start)
-			claim->range.end = gone.start;
-		else
-			remove_claim(m, claim);
-	}
-	pthread_mutex_unlock(&m->claim_lock);
-	return trimmed;
-}
-
-// Unregisters what nobody claims in r, and wherever mremap took registered mappings.
-void weft_tidy(struct weft_monitor *m, struct weft_range r) {
-	pthread_mutex_lock(&m->claim_lock);
-	release(m, r);
 	release_strays(m);
 	pthread_mutex_unlock(&m->claim_lock);
 }

@@ -20,15 +20,15 @@ uint64_t weft_changes;
 
 static void announce_change(void) { __atomic_add_fetch(&weft_changes, 1, __ATOMIC_SEQ_CST); }
 
-static void append(struct weft_monitor *m, uintptr_t start, uintptr_t end, bool unmapped) {
-	m->log[m->head++ % WEFT_LOG_SIZE] = (struct weft_event){{start, end}, unmapped};
+static void append(struct weft_monitor *m, uintptr_t start, uintptr_t end) {
+	m->log[m->head++ % WEFT_LOG_SIZE] = (struct weft_range){start, end};
 }
 
 static void record(struct weft_monitor *m, const struct uffd_msg *msg) {
 	if (msg->event == UFFD_EVENT_UNMAP || msg->event == UFFD_EVENT_REMOVE) {
-		append(m, msg->arg.remove.start, msg->arg.remove.end, msg->event == UFFD_EVENT_UNMAP);
+		append(m, msg->arg.remove.start, msg->arg.remove.end);
 	} else if (msg->event == UFFD_EVENT_REMAP) {
-		append(m, msg->arg.remap.from, msg->arg.remap.from + msg->arg.remap.len, false);
+		append(m, msg->arg.remap.from, msg->arg.remap.from + msg->arg.remap.len);
 		struct weft_range to = {msg->arg.remap.to, msg->arg.remap.to + msg->arg.remap.len};
 		if (m->nstrays < WEFT_MAX_STRAYS)
 			m->strays[m->nstrays++] = to;
@@ -47,7 +47,6 @@ static void read_events(struct weft_monitor *m) {
 	for (ssize_t i = 0; i < size / (ssize_t)sizeof *msgs; i++)
 		record(m, &msgs[i]);
 	pthread_mutex_unlock(&m->log_lock);
-	pthread_cond_broadcast(&m->logged);
 }
 
 // The kernel refuses this request with EAGAIN from the moment a registered mapping
@@ -74,15 +73,15 @@ static void *run_reader(void *arg) {
 	return NULL;
 }
 
-// Starts a thread that takes no signal, since Go's handlers must not run on it.
-int weft_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *arg) {
+// The reader takes no signal, since Go's handlers must not run on it.
+static int start_reader(struct weft_monitor *m) {
 	sigset_t all, old;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &old);
-	int err = pthread_create(thread, NULL, run, arg);
+	int err = pthread_create(&m->reader, NULL, run_reader, m);
 	pthread_sigmask(SIG_SETMASK, &old, NULL);
 	if (!err)
-		pthread_setname_np(*thread, name);
+		pthread_setname_np(m->reader, "weft-memmon");
 	return err;
 }
 
@@ -93,7 +92,6 @@ struct weft_monitor *weft_monitor_new(void) {
 	m->fd = m->stop_fd = -1;
 	pthread_mutex_init(&m->log_lock, NULL);
 	pthread_mutex_init(&m->claim_lock, NULL);
-	pthread_cond_init(&m->logged, NULL);
 	return m;
 }
 
@@ -110,7 +108,7 @@ int weft_monitor_listen(struct weft_monitor *m) {
 	if (ioctl(m->fd, UFFDIO_API, &api) || (m->stop_fd = eventfd(0, EFD_CLOEXEC)) < 0)
 		err = errno;
 	else
-		err = weft_spawn(&m->reader, "weft-memmon", run_reader, m);
+		err = start_reader(m);
 	if (err) {
 		if (m->stop_fd >= 0)
 			close(m->stop_fd);
@@ -126,7 +124,6 @@ void weft_monitor_free(struct weft_monitor *m) {
 		pthread_join(m->reader, NULL);
 		close(m->stop_fd);
 	}
-	pthread_cond_destroy(&m->logged);
 	pthread_mutex_destroy(&m->claim_lock);
 	pthread_mutex_destroy(&m->log_lock);
 	free(m->claims);
@@ -136,9 +133,8 @@ void weft_monitor_free(struct weft_monitor *m) {
 void weft_notify(struct weft_monitor *m, uintptr_t start, uintptr_t end) {
 	pthread_mutex_lock(&m->log_lock);
 	announce_change();
-	append(m, start, end, false);
+	append(m, start, end);
 	pthread_mutex_unlock(&m->log_lock);
-	pthread_cond_broadcast(&m->logged);
 }
 
 // Reports whether every change that began before the call has been announced.
@@ -153,16 +149,34 @@ bool weft_settle(struct weft_monitor *m) {
 	return false;
 }
 
-// Takes the event at cursor, under log_lock. Events that were overwritten become
-// one that covers everything.
-bool weft_next_event(struct weft_monitor *m, uint64_t *cursor, struct weft_event *event) {
-	if (*cursor == m->head)
-		return false;
-	if (m->head - *cursor > WEFT_LOG_SIZE) {
-		*event = (struct weft_event){{0, UINTPTR_MAX}, false};
-		*cursor = m->head;
-	} else {
-		*event = m->log[(*cursor)++ % WEFT_LOG_SIZE];
+struct weft_subscriber *weft_subscribe(struct weft_monitor *m) {
+	struct weft_subscriber *s = malloc(sizeof *s);
+	if (!s)
+		return NULL;
+	pthread_mutex_lock(&m->log_lock);
+	*s = (struct weft_subscriber){.monitor = m, .next = m->head};
+	pthread_mutex_unlock(&m->log_lock);
+	return s;
+}
+
+void weft_unsubscribe(struct weft_subscriber *s) {
+	weft_unclaim_all(s);
+	free(s);
+}
+
+// Takes up to max ranges. If it returns fewer, they are all that *changes announced.
+// Events that were overwritten become one that covers everything.
+int weft_drain(struct weft_subscriber *s, struct weft_range *out, int max, uint64_t *changes) {
+	struct weft_monitor *m = s->monitor;
+	int n = 0;
+	pthread_mutex_lock(&m->log_lock);
+	if (m->head - s->next > WEFT_LOG_SIZE) {
+		out[n++] = (struct weft_range){0, UINTPTR_MAX};
+		s->next = m->head;
 	}
-	return true;
+	while (n < max && s->next != m->head)
+		out[n++] = m->log[s->next++ % WEFT_LOG_SIZE];
+	*changes = __atomic_load_n(&weft_changes, __ATOMIC_SEQ_CST);
+	pthread_mutex_unlock(&m->log_lock);
+	return n;
 }

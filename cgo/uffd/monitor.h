@@ -7,9 +7,9 @@
 #define WEFT_UFFD_MONITOR_H
 
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
-
-#include "hooks.h"
+#include <stdio.h>
 
 enum { WEFT_LOG_SIZE = 4096, WEFT_MAX_STRAYS = 16 };
 
@@ -17,16 +17,11 @@ struct weft_range {
 	uintptr_t start, end;
 };
 
-struct weft_event {
-	struct weft_range range;
-	bool unmapped; // the mapping is gone, not only its pages
-};
-
 // A claim keeps the mappings that overlap its range registered with the kernel.
 struct weft_claim {
 	struct weft_range range;
 	struct weft_subscriber *owner;
-	uint64_t id;    // 0: made through the hooks, and not counted
+	uint64_t id;
 	uint64_t count; // watches that share it
 };
 
@@ -35,9 +30,8 @@ struct weft_monitor {
 	pthread_t reader;
 
 	pthread_mutex_t log_lock;
-	pthread_cond_t logged;
 	uint64_t head; // events ever logged
-	struct weft_event log[WEFT_LOG_SIZE];
+	struct weft_range log[WEFT_LOG_SIZE];
 	struct weft_range strays[WEFT_MAX_STRAYS]; // where mremap took registered mappings
 	int nstrays;
 
@@ -48,14 +42,20 @@ struct weft_monitor {
 };
 
 struct weft_subscriber {
-	struct weft_monitor_hooks hooks; // first, so that a hook finds its subscriber
 	struct weft_monitor *monitor;
-	// Guarded by log_lock: the next event for each of the two ways of delivery.
-	uint64_t drained, forwarded;
-	bool closing;
-	weft_notify_fn notify;
-	void *arg;
-	pthread_t forwarder;
+	uint64_t next; // position in the log, under log_lock
+};
+
+struct weft_mapping {
+	struct weft_range range;
+	bool anonymous, writable;
+};
+
+// Walks the mappings that overlap a range, in order.
+struct weft_walk {
+	FILE *maps;
+	struct weft_range rest;
+	bool by_text;
 };
 
 // Grows before an event is read from the kernel, and so before the call that
@@ -79,20 +79,18 @@ int weft_monitor_listen(struct weft_monitor *m);
 void weft_monitor_free(struct weft_monitor *m);
 void weft_notify(struct weft_monitor *m, uintptr_t start, uintptr_t end);
 bool weft_settle(struct weft_monitor *m);
-bool weft_next_event(struct weft_monitor *m, uint64_t *cursor, struct weft_event *event);
-int weft_spawn(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+struct weft_subscriber *weft_subscribe(struct weft_monitor *m);
+void weft_unsubscribe(struct weft_subscriber *s);
+int weft_drain(struct weft_subscriber *s, struct weft_range *out, int max, uint64_t *changes);
 
 // claim_linux.c
 int weft_claim(struct weft_subscriber *s, struct weft_range r, bool go_heap, uint64_t *id);
 void weft_unclaim(struct weft_subscriber *s, uint64_t id);
-void weft_unclaim_all(struct weft_subscriber *s, bool counted_too);
-bool weft_trim_claims(struct weft_subscriber *s, struct weft_range gone);
-void weft_tidy(struct weft_monitor *m, struct weft_range r);
+void weft_unclaim_all(struct weft_subscriber *s);
 
-// subscriber_linux.c
-struct weft_subscriber *weft_subscribe(struct weft_monitor *m);
-void weft_unsubscribe(struct weft_subscriber *s);
-int weft_drain(struct weft_subscriber *s, struct weft_range *out, int max, uint64_t *changes);
-int weft_forward(struct weft_subscriber *s, void *notify, void *arg);
+// walk_linux.c
+int weft_walk_open(struct weft_walk *walk, struct weft_range r);
+bool weft_walk_next(struct weft_walk *walk, struct weft_mapping *out);
+void weft_walk_close(struct weft_walk *walk);
 
 #endif

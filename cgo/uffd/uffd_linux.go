@@ -85,15 +85,7 @@ func (s Subscriber) Drain(visit func(Range)) uint64 {
 	}
 }
 
-// Hooks returns the subscriber's struct weft_monitor_hooks (see hooks.h).
-func (s Subscriber) Hooks() unsafe.Pointer { return unsafe.Pointer(&s.c.hooks) }
-
-// Forward starts a thread that passes each range to notify, a weft_notify_fn.
-func (s Subscriber) Forward(notify, arg unsafe.Pointer) error {
-	return asError(C.weft_forward(s.c, notify, arg))
-}
-
-// Close stops forwarding, ends the subscriber's watches and frees it.
+// Close ends the subscriber's watches and frees it.
 func (s Subscriber) Close() { C.weft_unsubscribe(s.c) }
 
 func asError(errno C.int) error {

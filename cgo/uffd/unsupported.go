@@ -5,7 +5,6 @@ package uffd
 import (
 	"errors"
 	"fmt"
-	"unsafe"
 )
 
 var errUnsupported = fmt.Errorf("it needs Linux and cgo: %w", errors.ErrUnsupported)
@@ -45,12 +44,6 @@ func (Subscriber) Unwatch(uint64) {}
 
 // Drain does nothing.
 func (Subscriber) Drain(func(Range)) uint64 { return 0 }
-
-// Hooks returns nil.
-func (Subscriber) Hooks() unsafe.Pointer { return nil }
-
-// Forward fails with errors.ErrUnsupported.
-func (Subscriber) Forward(_, _ unsafe.Pointer) error { return errUnsupported }
 
 // Close does nothing.
 func (Subscriber) Close() {}
