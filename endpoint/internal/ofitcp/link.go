@@ -177,9 +177,6 @@ func (l *link) Arm(b *bell.Bell) bool {
 	h := l.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	// The end of a connection that had nothing posted shows only as an event.
-	l.fail(h.pollEvents())
-	h.poll(l)
 	if l.news.Moved || l.news.Err != nil || l.shutDown || !l.receiving || l.posted < l.spool.Parts.Len() {
 		return false
 	}
@@ -203,6 +200,7 @@ func (l *link) Arm(b *bell.Bell) bool {
 func (l *link) Rest() {
 	l.hub.mu.Lock()
 	defer l.hub.mu.Unlock()
+	l.fail(l.hub.pollEvents()) // the end of a connection that had nothing posted shows only there
 	l.hub.relieve(l)
 	l.spool.Rest()
 	l.resting = true

@@ -1,0 +1,89 @@
+package session
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/mr"
+)
+
+// idleCard is a one-sided link that finishes every transfer by doing nothing, and grants every lease.
+type idleCard struct {
+	room, answer []byte
+	finished     []driver.Result
+}
+
+func (*idleCard) Limits() driver.Limits {
+	return driver.Limits{Frame: driver.MinFrame, Window: 4 << 20}
+}
+func (c *idleCard) Reserve(int) []byte                     { return c.room }
+func (*idleCard) Flush() bool                              { return true }
+func (c *idleCard) Poll() driver.Status                    { return driver.Status{Moved: !c.Arm(nil)} }
+func (c *idleCard) Next() []byte                           { return c.answer }
+func (c *idleCard) Release(driver.Buffer)                  { c.answer = nil }
+func (c *idleCard) Arm(*bell.Bell) bool                    { return c.answer == nil && len(c.finished) == 0 }
+func (*idleCard) Rest()                                    {}
+func (*idleCard) Close() error                             { return nil }
+func (*idleCard) Native() driver.Ops                       { return driver.Put | driver.Get }
+func (*idleCard) Expose(*mr.Region) ([]byte, error)        { return nil, nil }
+func (*idleCard) Import([]byte) (driver.RemoteKeys, error) { return driver.RemoteKeys{{}}, nil }
+
+func (c *idleCard) Commit(size int, _ driver.Buffer) {
+	var r wire.Record
+	for rest := c.room[:size]; len(rest) > 0; {
+		if rest, _ = r.Parse(rest); r.Kind == wire.Lease {
+			c.answer = wire.Append(nil, wire.Keys, &r.Args, []byte{1})
+		}
+	}
+}
+
+func (c *idleCard) Transfer(transfers []driver.Transfer) int {
+	for i := range transfers {
+		c.finished = append(c.finished, driver.Result{ID: transfers[i].ID})
+	}
+	return len(transfers)
+}
+
+func (c *idleCard) Finished(results []driver.Result) []driver.Result {
+	results, c.finished = append(results, c.finished...), c.finished[:0]
+	return results
+}
+
+// BenchmarkPiece is the protocol's own cost for one scattered 4 KiB piece, building the batch included.
+func BenchmarkPiece(b *testing.B) {
+	const page, pages = 4096, 16384
+	for _, pieces := range []int{1e3, 1e4, 1e5, 1e6} {
+		b.Run(fmt.Sprint(pieces), func(b *testing.B) {
+			table, peer := mr.NewTable(), mr.NewTable()
+			s := start(b, &idleCard{room: make([]byte, driver.MinFrame)}, table, peer.Owner(), time.Hour)
+			local, err := table.Alloc(page*pages, mr.Local)
+			require.NoError(b, err)
+			defer func() { require.NoError(b, local.Close()) }()
+			memory := local.Bytes()
+			_, remote := side{table: peer}.expose(b, memory)
+			batch := s.NewBatch()
+			run := func() {
+				batch.Reset()
+				for i := range pieces {
+					at := i * 7919 % pages * page
+					batch.add(wire.Put, remote.Slice(at, page), memory[at:at+page])
+				}
+				if err := batch.do(b.Context()); err != nil {
+					b.Fatal(err)
+				}
+			}
+			run()
+			b.ReportAllocs()
+			for b.Loop() {
+				run()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*pieces), "ns/piece")
+		})
+	}
+}
