@@ -113,7 +113,7 @@ func (q *CQ) poll(out []Completion) (n int, err error) {
 }
 
 // Wait is Poll that returns only with a completion or an error. It sleeps in Go's poller;
-// without a wait descriptor it polls, and after a while only once a millisecond.
+// without a wait descriptor it polls, with pauses that grow to 10 ms.
 // If ctx ends it, operations stay outstanding and their buffers the provider's.
 func (q *CQ) Wait(ctx context.Context, out []Completion) (n int, err error) {
 	const op = "await completion"

@@ -252,7 +252,6 @@ func (e *Endpoint) destroy() error {
 			return err
 		}
 		if e.events != nil {
-			delete(e.events.members, e.native.ID())
 			e.events.forget(e.native.Object, func(event Event) bool { return event.Endpoint == e })
 		}
 		return nil

@@ -53,7 +53,7 @@ type EQ struct {
 	// It comes before the locks of domains and completion queues.
 	mu      sync.Mutex
 	members map[uintptr]fi.Object // an event's object may be touched only if it is here
-	backlog []Event               // read while a member was being closed
+	backlog []Event               // read while a listener was being closed
 }
 
 // OpenEQ opens an event queue.
@@ -127,12 +127,11 @@ func (q *EQ) read() (Event, bool, error) {
 	}
 }
 
-// maxBacklog bounds what forget reads, so that a flood of requests cannot hold up a Close.
+// maxBacklog bounds what drain reads, so that a flood of requests cannot hold up a Close.
 const maxBacklog = 1 << 16
 
-// forget discards the events of a member that is being closed, whose address the next
-// may reuse, and keeps the others for Poll. It runs under q.mu.
-func (q *EQ) forget(member fi.Object, concerns func(Event) bool) {
+// drain moves the provider's events to the backlog. It runs under q.mu.
+func (q *EQ) drain() {
 	for len(q.backlog) < maxBacklog {
 		event, ok, _ := q.read() // a failure of the queue itself is for the next Poll to find
 		if !ok {
@@ -140,11 +139,13 @@ func (q *EQ) forget(member fi.Object, concerns func(Event) bool) {
 		}
 		q.backlog = append(q.backlog, event)
 	}
+	q.wait.wake()
+}
+
+// forget drops a member that is being closed, and its events. It runs under q.mu.
+func (q *EQ) forget(member fi.Object, concerns func(Event) bool) {
 	delete(q.members, member.ID())
 	q.backlog = slices.DeleteFunc(q.backlog, concerns)
-	if len(q.backlog) > 0 {
-		q.wait.wake()
-	}
 }
 
 // Wait returns the next event. It sleeps as CQ.Wait does.
@@ -156,7 +157,7 @@ func (q *EQ) Wait(ctx context.Context) (event Event, err error) {
 	return event, q.fabric.info.wrap("await event", err)
 }
 
-// Descriptor is CQ.Descriptor for an event queue. Poll after closing a member of the queue.
+// Descriptor is CQ.Descriptor for an event queue. Poll after closing a Listener.
 func (q *EQ) Descriptor() (fd int, ok bool) { return q.wait.descriptor(q.gate.Closed()) }
 
 // TryWait is CQ.TryWait for an event queue.

@@ -47,6 +47,9 @@ func testCloseInAnyOrder(t *testing.T, q Query) {
 			}
 			out := make([]Completion, 8)
 			work(func() error { _, err := n.cq.Wait(context.Background(), out); return err })
+			if n.eq != nil {
+				work(func() error { _, err := n.eq.Wait(context.Background()); return err })
+			}
 			work(func() error { return n.Recv(Bytes(nil), 1) })
 			work(func() error { return n.Send(Bytes(nil), n.peer, 2) })
 		}

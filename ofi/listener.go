@@ -64,6 +64,7 @@ func (l *Listener) Close() error { return l.info.wrap("close listener", l.gate.C
 
 func (l *Listener) destroy() error {
 	return l.events.locked(func() error {
+		l.events.drain() // unread requests hold connections too
 		l.events.forget(l.native.Object, func(e Event) bool { return e.Listener == l })
 		for r := range l.pending {
 			_ = r.reject(nil) // the peer may have gone

@@ -86,7 +86,7 @@ func (w *waitObject) stop() {
 // pauses that grow with the time waited.
 const (
 	eagerPolls = 1000
-	maxPause   = time.Millisecond
+	maxPause   = 10 * time.Millisecond
 )
 
 // await returns once poll has found something or failed. arm is the owner's TryWait.

@@ -84,6 +84,11 @@ func TestEventWait(t *testing.T) {
 	require.Equal(t, EventConnected, (<-outcome).Kind)
 }
 
+func TestEmptyEventPollDoesNotAllocate(t *testing.T) {
+	eq := newHost(t, find(t, tcpQuery(t, MSG, CapMsg))).eq
+	require.Zero(t, testing.AllocsPerRun(100, func() { _, _, _ = eq.Poll() }))
+}
+
 func TestDescriptors(t *testing.T) {
 	tcp, shm := newHost(t, find(t, tcpQuery(t, MSG, CapMsg))), newHost(t, find(t, Query{Provider: "shm"}))
 	for q, want := range map[*CQ]bool{tcp.cq: true, shm.cq: false, kept(tcp.domain.OpenCQ(CQConfig{PollOnly: true}))(t): false} {

@@ -2,7 +2,11 @@
 
 package fi
 
-// #include "binding.h"
+/*
+#cgo noescape fi_eq_read
+#cgo nocallback fi_eq_read
+#include "binding.h"
+*/
 import "C"
 
 import (
@@ -81,11 +85,11 @@ func (q EQ) eq() *C.struct_fid_eq { return (*C.struct_fid_eq)(q.fid) }
 // Read returns the next event or failure. An empty queue is syscall.EAGAIN.
 func (q EQ) Read() (Event, error) {
 	var kind C.uint32_t
-	entry := new(struct { // fi_eq_cm_entry, with room for any provider's connection data
+	var entry struct { // fi_eq_cm_entry, with room for any provider's connection data
 		object, info uintptr
 		data         [1024]byte
-	})
-	n := C.fi_eq_read(q.eq(), &kind, unsafe.Pointer(entry), C.size_t(unsafe.Sizeof(*entry)), 0)
+	}
+	n := C.fi_eq_read(q.eq(), &kind, unsafe.Pointer(&entry), C.size_t(unsafe.Sizeof(entry)), 0)
 	if n == -C.FI_EAVAIL {
 		return q.readFailure()
 	}
