@@ -58,8 +58,8 @@ func (l *link) Poll() driver.Status {
 		if err != nil {
 			l.fail(err)
 		}
-		l.status.Moved = l.status.Moved || finished > 0 || len(sizes) > 0
 		l.absorb()
+		l.status.Moved = l.status.Moved || l.status.TailLanded || finished > 0 || len(sizes) > 0
 		l.Flush()
 	}
 	status := l.status

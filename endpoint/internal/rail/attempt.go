@@ -1,0 +1,94 @@
+package rail
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+// An attempt is a goroutine that connects one epoch of a rail.
+type attempt struct {
+	cancel context.CancelFunc
+	peer   chan []byte // takes the peer's address once
+
+	address  []byte // set before prepared
+	link     driver.Link
+	err      error // this and link are set before ended
+	prepared atomic.Bool
+	ended    atomic.Bool
+
+	given, announced bool
+}
+
+func (b *bond) setupOf(r *rail) driver.Setup {
+	setup := b.setup
+	setup.Peer = r.peerInfo
+	setup.Secret = setup.Secret.Derive(fmt.Sprintf("rail %d, epoch %d", r.index, r.epoch))
+	return setup
+}
+
+// dial starts an attempt with half, or with a new one if that is nil.
+func (b *bond) dial(r *rail, half driver.Pending) {
+	ctx, cancel := context.WithCancel(context.Background())
+	a := &attempt{cancel: cancel, peer: make(chan []byte, 1)}
+	r.attempt, r.age = a, 0
+	device, setup := r.device, b.setupOf(r)
+	b.attempts.Go(func() {
+		defer b.stir()
+		defer a.ended.Store(true)
+		if half == nil {
+			if half, a.err = prepare(device, setup); a.err != nil {
+				return
+			}
+			a.address = half.Address()
+			a.prepared.Store(true)
+			b.stir()
+		}
+		select {
+		case address := <-a.peer:
+			a.link, a.err = driver.Connect(ctx, half, address, setup)
+		case <-ctx.Done():
+			a.err = errors.Join(ctx.Err(), half.Close())
+		}
+	})
+}
+
+func (a *attempt) give(address []byte) {
+	if !a.given {
+		a.given = true
+		a.peer <- address
+	}
+}
+
+// follow passes addresses to and from r's attempt, and takes its result. The rail counts as
+// closed only once that has ended, since it could still come up until then.
+func (b *bond) follow(r *rail) {
+	a, unwanted := r.attempt, r.peerClosed >= r.epoch
+	switch {
+	case a.ended.Load():
+		a.cancel()
+		r.attempt = nil
+		if a.err == nil && !unwanted && b.suits(a.link) {
+			b.adopt(r, a.link)
+			return
+		}
+		if a.err == nil {
+			if err := a.link.Close(); err != nil {
+				b.fail(r.explain(err))
+			}
+		}
+		b.markClosed(r)
+		return
+	case unwanted:
+		a.cancel()
+	case r.peerOpen == r.epoch:
+		a.give(r.peerAddress)
+	}
+	if !a.announced && a.prepared.Load() {
+		a.announced = true
+		b.announce(r)
+	}
+}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package rail
+
+func nodeOf(uintptr) int { return -1 }

@@ -1,0 +1,229 @@
+package rail
+
+import (
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+)
+
+const (
+	// A sender stops taking frames once this much has not been released, which bounds the
+	// receiver's memory too.
+	windowBytes    = 8 << 20
+	windowSegments = 4096
+
+	maxParts = 256
+	// A frame is bulk if it has this many bytes, or is nearly as large as a frame can be.
+	bulkFrame = 16 << 10
+)
+
+// outbound keeps what was committed until the peer has released it.
+type outbound struct {
+	arena    arena
+	segments ring.Ring[segment]
+	bytes    int
+	refused  bool
+
+	first    uint64 // the number of the oldest in segments
+	released uint64
+	unsent   uint64
+	resend   ring.Ring[uint64]
+
+	owed      set // the rails that have a header to send
+	unflushed set
+}
+
+// A segment is a frame or part of a tail.
+type segment struct {
+	frame    stored
+	part     driver.Buffer
+	rail     *rail // that it was last sent on
+	size     int   // of the frame's tail, or of the part
+	parts    int   // of the frame's tail; or those before this one
+	kind     kind
+	lent     bool // the rail's link may still read part
+	endsTail bool
+}
+
+func (s *segment) bytes() int { return len(s.frame.bytes) + s.part.Len() }
+
+func (b *bond) segment(number uint64) *segment { return b.out.segments.At(int(number - b.out.first)) }
+
+func (o *outbound) end() uint64 { return o.first + uint64(o.segments.Len()) }
+
+func (o *outbound) push(s segment) {
+	o.segments.Push(s)
+	o.bytes += s.bytes()
+}
+
+func (b *bond) hasRoom() bool {
+	return b.out.bytes < windowBytes && b.out.segments.Len() < windowSegments
+}
+
+func (b *bond) Reserve(least int) []byte {
+	if b.out.refused = !b.hasRoom(); b.out.refused || b.broken() || least > b.limits.Frame {
+		return nil
+	}
+	return b.out.arena.room(b.limits.Frame)[:b.limits.Frame]
+}
+
+func (b *bond) Commit(size int, tail driver.Buffer) {
+	frame := segment{kind: kindFrame, frame: b.out.arena.keep(size), size: tail.Len(), parts: b.partsFor(tail.Len())}
+	if size >= min(bulkFrame, b.limits.Frame*3/4) {
+		frame.kind = kindBulkFrame
+	}
+	b.out.push(frame)
+	for i := range frame.parts {
+		part := partOf(tail, i, frame.parts)
+		b.out.push(segment{kind: kindPart, part: part, size: part.Len(), parts: i, endsTail: i == frame.parts-1})
+	}
+}
+
+// partsFor cuts a tail finely where that helps to balance the rails, and coarsely on cards,
+// where each part costs a round trip.
+func (b *bond) partsFor(size int) int {
+	if size == 0 {
+		return 0
+	}
+	spread := b.up.size()
+	if b.native == 0 {
+		spread *= maxParts / maxRails
+	}
+	return max((size+b.needs.MaxTail-1)/b.needs.MaxTail, min(spread, size/b.needs.MinTail))
+}
+
+func partOf(tail driver.Buffer, i, parts int) driver.Buffer {
+	start, end := tail.Len()*i/parts, tail.Len()*(i+1)/parts
+	return tail.Slice(start, end-start)
+}
+
+func (b *bond) Flush() bool {
+	b.clock.expire()
+	b.send()
+	return b.out.unsent == b.out.end() && b.out.resend.Len() == 0 && b.out.unflushed&b.up == 0 && !b.broken()
+}
+
+// send gives the rails all that they will take.
+func (b *bond) send() {
+	out := &b.out
+	if b.broken() {
+		return
+	}
+	for out.resend.Len() > 0 && (*out.resend.At(0) < out.released || b.sendSegment(*out.resend.At(0))) {
+		out.resend.Pop()
+	}
+	for out.resend.Len() == 0 && out.unsent < out.end() && b.sendSegment(out.unsent) {
+		out.unsent++
+	}
+	if b.in.ackDue {
+		out.owed |= b.home.bit
+	}
+	for s := out.owed & b.up; s != 0; s = s.rest() {
+		b.sendHeaders(b.rails[s.first()])
+	}
+	for s := out.unflushed & b.up; s != 0; s = s.rest() {
+		if r := b.rails[s.first()]; r.link.Flush() {
+			out.unflushed &^= r.bit
+		} else {
+			b.heat(r)
+		}
+	}
+}
+
+// sendSegment waits for the best rail rather than take another. The receiver needs segments in
+// order, so a slow rail that took more than its share would hold up the rest.
+func (b *bond) sendSegment(number uint64) bool {
+	s, r := b.segment(number), b.home
+	// A card is faster than a copy, so there a part waits until its destination is known.
+	if s.kind == kindPart && b.native != 0 && b.out.released < number-uint64(s.parts) {
+		return false
+	}
+	size := s.bytes()
+	if s.kind != kindFrame {
+		r = b.pick(b.up, s.part, size)
+	}
+	h := header{kind: s.kind, number: number, parts: uint16(s.parts), size: uint32(s.size)}
+	if !b.put(r, &h, s.frame.bytes, s.part) {
+		b.turn = 0
+		return false
+	}
+	s.rail = r
+	r.totals.Sent += uint64(size)
+	if s.kind == kindPart {
+		s.lent = true
+		r.lent.Push(number)
+	}
+	if s.kind != kindFrame {
+		r.loadSent += uint32(size)
+		b.load(r, size)
+	}
+	return true
+}
+
+// sendHeaders sends r's notices, or else an acknowledgement.
+func (b *bond) sendHeaders(r *rail) {
+	for ; r.notices != 0; r.notices = r.notices.rest() {
+		if h, address, ok := b.rails[r.notices.first()].notice(); ok && !b.put(r, &h, address, driver.Buffer{}) {
+			return
+		}
+	}
+	if b.out.owed&r.bit != 0 {
+		b.put(r, &header{kind: kindAck}, nil, driver.Buffer{})
+	}
+}
+
+// put completes h with the acknowledgements and queues it on r, unless that is full.
+func (b *bond) put(r *rail, h *header, body []byte, tail driver.Buffer) bool {
+	room := r.link.Reserve(headerSize + len(body))
+	if room == nil {
+		b.heat(r)
+		return false
+	}
+	h.arrived, h.released = r.loadArrived, b.in.first
+	h.put(room)
+	r.link.Commit(headerSize+copy(room[headerSize:], body), tail)
+	b.in.untold = untold{}
+	b.out.unflushed |= r.bit
+	if r.notices == 0 {
+		b.out.owed &^= r.bit
+	}
+	return true
+}
+
+// takeAcks reads the acknowledgements that every header carries.
+func (b *bond) takeAcks(r *rail, h *header) error {
+	arrived := h.arrived - r.loadAcked
+	if h.released > b.out.unsent || arrived > r.loadSent-r.loadAcked {
+		return violation("an acknowledgement of what was never sent")
+	}
+	b.out.released = max(b.out.released, h.released)
+	if arrived > 0 {
+		r.loadAcked = h.arrived
+		b.unload(r, int(arrived))
+	}
+	return nil
+}
+
+// retire forgets the segments that neither the peer nor a rail needs.
+func (b *bond) retire() {
+	out := &b.out
+	for out.first < out.released && !out.segments.At(0).lent {
+		s := out.segments.Pop()
+		out.first++
+		out.bytes -= s.bytes()
+		out.arena.free(s.frame)
+		if s.endsTail {
+			b.status.TailsSent++
+		}
+		b.status.Moved = true
+	}
+}
+
+// reassignSegments sends again what was sent on r and may not have arrived.
+func (b *bond) reassignSegments(r *rail) {
+	for number := b.out.released; number < b.out.unsent; number++ {
+		if s := b.segment(number); s.rail == r {
+			s.rail = nil
+			b.out.resend.Push(number)
+		}
+	}
+}

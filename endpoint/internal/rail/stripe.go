@@ -1,0 +1,152 @@
+package rail
+
+import (
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+const (
+	// turnBytes go to one rail in a row, so that small pieces still share a doorbell.
+	turnBytes = 64 << 10
+	// maxMoving transfers on a rail keep it busy, however small they are.
+	maxMoving = 512
+
+	// sampleTime of being busy makes one measurement of a rail's speed.
+	sampleTime = 25 * time.Millisecond
+	// staleTicks without one, and the rail is believed to be as fast as it says again.
+	staleTicks = 25
+	// unknownSpeed is high, so that such a rail gets work and so gets measured.
+	unknownSpeed = 100e9
+)
+
+// stripes decides which rail takes the next piece of bulk.
+type stripes struct {
+	full     set // the rails that take no more transfers for now
+	cursor   int
+	current  *rail
+	turn     int // the bytes that current may still take
+	clock    clock
+	locality locality
+}
+
+// A clock is read at most once in a call to the bond, and only for bulk.
+type clock struct{ time time.Duration }
+
+var started = time.Now()
+
+func (c *clock) expire() { c.time = 0 }
+
+func (c *clock) now() time.Duration {
+	if c.time == 0 {
+		c.time = time.Since(started)
+	}
+	return c.time
+}
+
+// A meter knows how much bulk a rail has outstanding, and how fast it gets rid of it.
+type meter struct {
+	load  int
+	limit int     // the load at which the rail is full
+	speed float64 // bytes a second
+
+	nominal float64
+	fresh   int // ticks for which speed stays a measured one
+	since   time.Duration
+	busy    time.Duration
+	done    int // bytes, in the time busy
+}
+
+// newMeter takes both ends' speeds in bits a second, where they are known.
+func newMeter(near, far int64) meter {
+	nominal := float64(near)
+	if far > 0 && (near <= 0 || far < near) {
+		nominal = float64(far)
+	}
+	if nominal <= 0 {
+		nominal = unknownSpeed
+	}
+	return meter{speed: nominal / 8, nominal: nominal / 8}
+}
+
+// measure reports whether speed has changed.
+func (m *meter) measure(size int, now time.Duration) bool {
+	m.done += size
+	m.busy += now - m.since
+	m.since = now
+	if m.busy < sampleTime || m.done == 0 {
+		return false
+	}
+	sample := float64(m.done) / m.busy.Seconds()
+	if m.fresh > 0 {
+		sample = (3*m.speed + sample) / 4
+	}
+	m.speed, m.fresh, m.done, m.busy = sample, staleTicks, 0, 0
+	return true
+}
+
+func (m *meter) tick() {
+	if m.fresh = max(m.fresh-1, 0); m.fresh == 0 {
+		m.speed = m.nominal
+	}
+}
+
+// sooner reports whether m would deliver size more bytes before other would.
+func (m *meter) sooner(other *meter, size int) bool {
+	return float64(m.load+size)*other.speed < float64(other.load+size)*m.speed
+}
+
+// pick returns the rail among open, which is not empty, for size bytes of memory. It compares
+// only two, in rotation: that balances nearly as well as a search, and costs the same for any
+// number of rails.
+func (b *bond) pick(open set, memory driver.Buffer, size int) *rail {
+	if near := b.locality.near(memory) & open &^ b.full; near != 0 {
+		open = near
+	}
+	if b.turn > 0 && open&b.current.bit != 0 {
+		return b.current
+	}
+	b.cursor = open.after(b.cursor)
+	r, other := b.rails[b.cursor], b.rails[open.after(b.cursor)]
+	if other.sooner(&r.meter, size) {
+		r = other
+	}
+	b.current, b.turn = r, turnBytes
+	return r
+}
+
+func (b *bond) load(r *rail, size int) {
+	if r.load == 0 {
+		r.since = b.clock.now()
+		b.heat(r)
+	}
+	r.load += size
+	b.turn -= size
+	if r.isFull() {
+		b.full |= r.bit
+	}
+}
+
+func (b *bond) unload(r *rail, size int) {
+	r.load -= size
+	if r.measure(size, b.clock.now()) {
+		b.shareWindow()
+	}
+	if !r.isFull() {
+		b.full &^= r.bit
+	}
+}
+
+func (r *rail) isFull() bool { return r.load >= r.limit || r.moving >= maxMoving }
+
+// shareWindow limits the loads so that all rails would take equally long to finish them.
+func (b *bond) shareWindow() {
+	var fastest float64
+	for s := b.up; s != 0; s = s.rest() {
+		fastest = max(fastest, b.rails[s.first()].speed)
+	}
+	for s := b.up; s != 0; s = s.rest() {
+		r := b.rails[s.first()]
+		r.limit = max(int(float64(b.needs.Window)*r.speed/fastest), 1)
+	}
+}

@@ -1,0 +1,235 @@
+package rail
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/mr"
+)
+
+// anyEpoch marks a key that is the device's own, and so outlasts a rail's connections.
+const anyEpoch = math.MaxUint32
+
+// A oneSidedBond is a bond whose rails are all [driver.OneSided].
+type oneSidedBond struct{ *bond }
+
+// transfers remembers each put and get until it has finished on some rail.
+type transfers struct {
+	flights []flight // by the ID that the rails know
+	freeIDs []uint32
+	retries ring.Ring[uint32]
+	staging set // the rails with transfers that their links have not taken
+	results []driver.Result
+}
+
+type flight struct {
+	driver.Transfer
+	rail     *rail
+	failures int
+}
+
+func (b oneSidedBond) Native() driver.Ops { return b.native }
+
+// exposer returns who has r's keys and on which epoch they are good, or nil.
+func (r *rail) exposer() (driver.Exposer, uint32) {
+	if device, ok := r.device.(driver.Exposer); ok {
+		return device, anyEpoch
+	}
+	if r.link != nil {
+		return r.oneSided, r.epoch
+	}
+	return nil, 0
+}
+
+func (b oneSidedBond) Expose(region *mr.Region) (exposed []byte, _ error) {
+	failures, some := errors.New("no rail can reach the region"), false
+	for _, r := range b.rails {
+		var key []byte
+		exposer, epoch := r.exposer()
+		if exposer != nil {
+			var err error
+			if key, err = exposer.Expose(region); err != nil {
+				failures, epoch = errors.Join(failures, r.explain(err)), 0
+			}
+		}
+		exposed, some = appendField(exposed, epoch, key), some || epoch != 0
+	}
+	if !some {
+		return nil, failures
+	}
+	return exposed, nil
+}
+
+func (b oneSidedBond) Import(exposed []byte) (driver.RemoteKeys, error) {
+	fields, err := parseFields(exposed, len(b.rails))
+	if err != nil {
+		return nil, err
+	}
+	keys := make(driver.RemoteKeys, len(b.rails))
+	for i, r := range b.rails {
+		if exposer, _ := r.exposer(); exposer != nil && fields[i].epoch != 0 {
+			own, err := exposer.Import(fields[i].bytes)
+			if err != nil {
+				return nil, r.explain(err)
+			}
+			keys[i] = own[0]
+			keys[i].Epoch = fields[i].epoch
+		}
+	}
+	return keys, nil
+}
+
+func (r *rail) hasKey(t *driver.Transfer) bool {
+	epoch := t.Keys[r.index].Epoch
+	return epoch == anyEpoch || epoch == r.epoch
+}
+
+func (b oneSidedBond) Transfer(transfers []driver.Transfer) (taken int) {
+	if b.broken() || b.retries.Len() > 0 {
+		return 0
+	}
+	b.clock.expire()
+	for ; taken < len(transfers); taken++ {
+		t := &transfers[taken]
+		r, wait := b.railFor(t)
+		if wait {
+			break
+		}
+		id := uint32(len(b.flights))
+		if last := len(b.freeIDs) - 1; last >= 0 {
+			id, b.freeIDs = b.freeIDs[last], b.freeIDs[:last]
+		} else {
+			b.flights = append(b.flights, flight{})
+		}
+		b.flights[id].Transfer = *t
+		b.assign(id, r)
+	}
+	b.startStaged()
+	return taken
+}
+
+// railFor returns a rail that has room and t's key. If it returns none, it says whether
+// that is only for lack of room.
+func (b *bond) railFor(t *driver.Transfer) (_ *rail, wait bool) {
+	open := b.up &^ b.full
+	if open == 0 {
+		return nil, true
+	}
+	for open != 0 {
+		r := b.pick(open, t.Local, t.Local.Len())
+		if r.hasKey(t) {
+			return r, false
+		}
+		open &^= r.bit
+	}
+	for s := b.up & b.full; s != 0 && !wait; s = s.rest() {
+		wait = b.rails[s.first()].hasKey(t)
+	}
+	return nil, wait
+}
+
+// assign declines the flight if r is nil.
+func (b *bond) assign(id uint32, r *rail) {
+	if r == nil {
+		b.results = append(b.results, driver.Result{ID: b.endFlight(id), Declined: true})
+		b.status.Moved = true
+		return
+	}
+	f := &b.flights[id]
+	f.rail = r
+	r.staged = append(r.staged, f.Transfer)
+	t := &r.staged[len(r.staged)-1]
+	t.ID, t.Keys = id, f.Keys[r.index:r.index+1]
+	r.moving++
+	b.staging |= r.bit
+	b.load(r, t.Local.Len())
+}
+
+// endFlight returns the caller's ID for it.
+func (b *bond) endFlight(id uint32) uint32 {
+	own := b.flights[id].ID
+	b.flights[id] = flight{}
+	b.freeIDs = append(b.freeIDs, id)
+	return own
+}
+
+func (b *bond) startStaged() {
+	for s := b.staging & b.up; s != 0; s = s.rest() {
+		r := b.rails[s.first()]
+		left := 0
+		if len(r.staged) > 0 {
+			left = copy(r.staged, r.staged[r.oneSided.Transfer(r.staged):])
+		}
+		clear(r.staged[left:])
+		if r.staged = r.staged[:left]; left == 0 {
+			b.staging &^= r.bit
+		}
+	}
+}
+
+// collect takes the results of r's transfers.
+func (b *bond) collect(r *rail) {
+	before, bytes := len(b.results), 0
+	b.results = r.oneSided.Finished(b.results)
+	for i := before; i < len(b.results); i++ {
+		result := &b.results[i]
+		f := &b.flights[result.ID]
+		size := f.Local.Len()
+		switch {
+		case result.Declined:
+			r.done -= size // it says nothing of the rail's speed
+		case f.Put:
+			r.totals.Sent += uint64(size)
+		default:
+			r.totals.Received += uint64(size)
+		}
+		r.worked = r.worked || !result.Declined
+		bytes += size
+		result.ID = b.endFlight(result.ID)
+	}
+	if bytes > 0 {
+		r.moving -= len(b.results) - before
+		b.unload(r, bytes)
+		b.status.Moved = true
+	}
+}
+
+func (b oneSidedBond) Finished(results []driver.Result) []driver.Result {
+	results = append(results, b.results...)
+	b.results = b.results[:0]
+	return results
+}
+
+// reassignTransfers follows the close of r on both sides.
+func (b *bond) reassignTransfers(r *rail) {
+	for id := range b.flights {
+		f := &b.flights[id]
+		if f.rail != r {
+			continue
+		}
+		// A transfer that a card refuses breaks each rail in turn, and rails come back.
+		if f.failures++; f.failures > 2*len(b.rails) {
+			b.fail(fmt.Errorf("%d connections broke under one transfer, the last on %s", f.failures, r.info.Name))
+		}
+		f.rail = nil
+		b.retries.Push(uint32(id))
+	}
+}
+
+func (b *bond) retryTransfers() {
+	if b.broken() {
+		return
+	}
+	for b.retries.Len() > 0 {
+		r, wait := b.railFor(&b.flights[*b.retries.At(0)].Transfer)
+		if wait {
+			break
+		}
+		b.assign(b.retries.Pop(), r)
+		b.status.Moved = true // Transfer may take more now
+	}
+	b.startStaged()
+}
