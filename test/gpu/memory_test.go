@@ -57,10 +57,11 @@ func assertNothingLeft(t testing.TB) {
 	}, 10*time.Second, time.Millisecond)
 }
 
+// pattern repeats random bytes with a prime period, which is quick under the race detector too.
 func pattern(seed, size int) []byte {
-	p := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16)}).Read(p)
-	return p
+	period := make([]byte, 100_003)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(period)
+	return bytes.Repeat(period, size/len(period)+1)[:size:size]
 }
 
 func pointer(s mr.Span) uintptr { return s.Region.Memory().GPU.Addr + uintptr(s.Offset) }

@@ -50,7 +50,8 @@ func connect(t testing.TB, transport string) *pair {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	t.Cleanup(cancel)
 	p := &pair{Side: &Side{endpoint: ep}, t: t, ctx: ctx, process: exec.Command(os.Args[0])}
-	p.process.Env, p.process.Stderr = append(os.Environ(), peerVariable+"="+transport), os.Stderr
+	p.process.Env = append(os.Environ(), peerVariable+"="+transport, "GORACE=atexit_sleep_ms=0")
+	p.process.Stderr = os.Stderr
 	input, err := p.process.StdinPipe()
 	require.NoError(t, err)
 	output, err := p.process.StdoutPipe()
