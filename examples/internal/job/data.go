@@ -1,0 +1,60 @@
+package job
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/endpoint"
+)
+
+// Fill writes a pattern in which every word depends on seed and on its place. The first word
+// is seed. The length of p is a multiple of 8.
+func Fill(p []byte, seed uint64) {
+	for word, step := seed, stepOf(seed); len(p) >= 8; p, word = p[8:], word+step {
+		binary.LittleEndian.PutUint64(p, word)
+	}
+}
+
+// Holds reports whether p is what Fill makes of seed.
+func Holds(p []byte, seed uint64) bool {
+	for word, step := seed, stepOf(seed); len(p) >= 8; p, word = p[8:], word+step {
+		if binary.LittleEndian.Uint64(p) != word {
+			return false
+		}
+	}
+	return true
+}
+
+func stepOf(seed uint64) uint64 { return (2*seed + 1) * 0x9e3779b97f4a7c15 }
+
+// Send sends value as one message of JSON.
+func Send[T any](ctx context.Context, conn *endpoint.Conn, tag uint64, value T) error {
+	return conn.SendTagged(ctx, tag, Must(json.Marshal(value)))
+}
+
+// Recv receives one message of JSON, whatever its size. One goroutine receives each tag.
+func Recv[T any](ctx context.Context, conn *endpoint.Conn, tag uint64) (value T, err error) {
+	message := make([]byte, 1024)
+	n, _, err := conn.RecvTagged(ctx, tag, 0, message)
+	if errors.Is(err, io.ErrShortBuffer) { // it is still queued, and n is its size
+		message = make([]byte, n)
+		n, _, err = conn.RecvTagged(ctx, tag, 0, message)
+	}
+	if err == nil {
+		err = json.Unmarshal(message[:n], &value)
+	}
+	return value, err
+}
+
+// Percentile returns the sample that this percentage of samples does not exceed, or 0 if there are none.
+func Percentile(samples []time.Duration, percent int) time.Duration {
+	if len(samples) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(samples))[(len(samples)*percent+99)/100-1]
+}
