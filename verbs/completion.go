@@ -30,7 +30,8 @@ func (c *Completion) Err() error {
 // Immediate returns the value that the sender attached, if it did.
 func (c *Completion) Immediate() (uint32, bool) { return c.valueIf(1 << 1) }
 
-// Invalidated returns the key that the sender revoked, if it did.
+// Invalidated returns the key that the sender revoked, if it did. Soft-RoCE in Linux 6.1
+// revokes the key without saying so.
 func (c *Completion) Invalidated() (uint32, bool) { return c.valueIf(1 << 3) }
 
 func (c *Completion) valueIf(flag uint32) (uint32, bool) {

@@ -139,9 +139,6 @@ func (c *Conn) Accept(ctx context.Context, qp *QP, data []byte) error {
 	return c.establish("accept", requested, qp, len(data), MaxAcceptData, func() error {
 		d := qp.pd.device
 		in, out := min(uint8(d.readsIn()), c.request.ReadsIn), min(uint8(d.readsOut()), c.request.ReadsOut)
-		if err := c.moveQP(qp, ibv.StateInit, 0); err != nil {
-			return err
-		}
 		if err := c.start(qp, in, out); err != nil {
 			return err
 		}
@@ -156,7 +153,7 @@ func (c *Conn) Accept(ctx context.Context, qp *QP, data []byte) error {
 func terms(qp *QP, data []byte, readsIn, readsOut uint8) ibv.ConnParam {
 	return ibv.ConnParam{
 		Data: data, QP: qp.number, SRQ: qp.config.SRQ != nil,
-		ReadsIn: readsIn, ReadsOut: readsOut, Retries: maxRetries, RNRRetries: maxRetries,
+		ReadsIn: readsIn, ReadsOut: readsOut, Retries: maxRetries, RNRRetries: keepTrying,
 	}
 }
 
@@ -195,6 +192,10 @@ func (c *Conn) moveQP(qp *QP, state int, reads uint8) error {
 }
 
 func (c *Conn) start(qp *QP, readsIn, readsOut uint8) error {
+	// The peer's rights are known only now, so the connecting side repeats this step.
+	if err := c.moveQP(qp, ibv.StateInit, 0); err != nil {
+		return err
+	}
 	if err := c.moveQP(qp, ibv.StateReadyToReceive, readsIn); err != nil {
 		return err
 	}

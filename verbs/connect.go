@@ -16,7 +16,8 @@ import (
 const (
 	max24 = 1<<24 - 1 // queue pair and packet numbers have 24 bits
 
-	maxRetries    = 7  // of a lost packet; for a receiver that is not ready, 7 means no limit
+	maxRetries    = 6  // of a lost packet; Soft-RoCE takes 7 to mean no limit
+	keepTrying    = 7  // while the receiver is not ready
 	notReadyPause = 12 // 0.64 ms between tries while the receiver is not ready
 	maxReads      = 16 // unfinished reads and atomics on one queue pair
 )
@@ -37,7 +38,8 @@ type Path struct {
 	ServiceLevel uint8    // 0 to 15
 	TrafficClass uint8    // on RoCE v2, the IP header's DSCP and ECN byte
 	// Timeout is how long a packet may go unacknowledged, rounded up to a power of two times
-	// 4.096 µs. After seven retries the request fails with RetriesExceeded. Default 67 ms.
+	// 4.096 µs. After seven tries the request fails with RetriesExceeded. The default is
+	// 67 ms and the least 17 ms.
 	Timeout time.Duration
 }
 
@@ -73,7 +75,7 @@ func (qp *QP) Connect(peer Peer, path Path) error {
 	attr := ibv.QPAttr{
 		Path: route, MTU: min(port.MTU, cmp.Or(peer.MTU, port.MTU)), PeerQP: peer.QP, RecvPSN: peer.PSN, SendPSN: qp.psn,
 		ReadsIn: uint8(d.readsIn()), ReadsOut: uint8(min(d.readsOut(), max(peer.Reads, 1))),
-		Timeout: timeoutCode(path.Timeout), Retries: maxRetries, RNRRetries: maxRetries, MinRNRTimer: notReadyPause,
+		Timeout: timeoutCode(path.Timeout), Retries: maxRetries, RNRRetries: keepTrying, MinRNRTimer: notReadyPause,
 	}
 	err = qp.move(attr,
 		step{ibv.StateReadyToReceive, ibv.AttrPath | ibv.AttrMTU | ibv.AttrPeerQP | ibv.AttrRecvPSN | ibv.AttrReadsIn | ibv.AttrMinRNRTimer},
@@ -84,13 +86,13 @@ func (qp *QP) Connect(peer Peer, path Path) error {
 	return nil
 }
 
-// timeoutCode returns the least n for which 4.096 µs << n is at least timeout. Zero would
-// mean no timeout.
+// timeoutCode returns the least n for which 4.096 µs << n is at least timeout. Soft-RoCE
+// never times out if that is less than a tick of the kernel's clock, hence the floor.
 func timeoutCode(timeout time.Duration) uint8 {
 	if timeout <= 0 {
 		return 14
 	}
-	return uint8(min(max(bits.Len64(uint64(timeout-1)/4096), 1), 31))
+	return uint8(min(max(bits.Len64(uint64(timeout-1)/4096), 12), 31))
 }
 
 // port needs only the domain to be open: its device may have been closed first.

@@ -46,19 +46,7 @@ func siblingInterfaces(device string, port, ports int) []string {
 	return names
 }
 
-func interfaceName(index int) string {
-	link, err := net.InterfaceByIndex(index)
-	if err != nil {
-		return ""
-	}
-	return link.Name
-}
-
-func interfaceAddrs(name string) []netip.Prefix {
-	link, err := net.InterfaceByName(name)
-	if err != nil {
-		return nil
-	}
+func interfaceAddrs(link net.Interface) []netip.Prefix {
 	addrs, _ := link.Addrs()
 	var prefixes []netip.Prefix
 	for _, addr := range addrs {

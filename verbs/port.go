@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"net"
 	"net/netip"
 	"slices"
 )
@@ -50,23 +51,30 @@ func (d *Device) Ports() ([]PortInfo, error) {
 	if err != nil {
 		return nil, d.fail("query GID table", err)
 	}
+	links, _ := net.Interfaces() // unknown interfaces only leave names and addresses out
 	for _, e := range entries {
 		port := &ports[e.Port-1]
-		entry := GIDEntry{Index: int(e.Index), GID: e.GID, Type: GIDType(e.Type), Interface: interfaceName(int(e.Interface))}
+		entry := GIDEntry{Index: int(e.Index), GID: e.GID, Type: GIDType(e.Type)}
+		if i := slices.IndexFunc(links, func(link net.Interface) bool { return link.Index == int(e.Interface) }); i >= 0 {
+			entry.Interface = links[i].Name
+			port.addInterface(links[i])
+		}
 		port.GIDs = append(port.GIDs, entry)
-		port.addInterface(entry.Interface)
 	}
 	for i := range ports {
-		for _, name := range siblingInterfaces(d.sysfsPath, i+1, len(ports)) {
-			ports[i].addInterface(name)
+		siblings := siblingInterfaces(d.sysfsPath, i+1, len(ports))
+		for _, link := range links {
+			if slices.Contains(siblings, link.Name) {
+				ports[i].addInterface(link)
+			}
 		}
 	}
 	return ports, nil
 }
 
-func (p *PortInfo) addInterface(name string) {
-	if name != "" && !slices.ContainsFunc(p.Interfaces, func(i Interface) bool { return i.Name == name }) {
-		p.Interfaces = append(p.Interfaces, Interface{Name: name, Addrs: interfaceAddrs(name)})
+func (p *PortInfo) addInterface(link net.Interface) {
+	if !slices.ContainsFunc(p.Interfaces, func(i Interface) bool { return i.Name == link.Name }) {
+		p.Interfaces = append(p.Interfaces, Interface{Name: link.Name, Addrs: interfaceAddrs(link)})
 	}
 }
 

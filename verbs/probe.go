@@ -4,8 +4,8 @@ import (
 	"errors"
 	"io"
 	"os"
-	"slices"
 
+	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
 )
 
@@ -51,16 +51,11 @@ func (p *probe) steps(name string) []acquisition {
 }
 
 func acquireAndRelease(steps []acquisition) (err error) {
-	var held []io.Closer
+	var held unwind.Stack
 	for _, acquire := range steps {
-		var object io.Closer
-		if object, err = acquire(); err != nil {
+		if err = held.Keep(acquire()); err != nil {
 			break
 		}
-		held = append(held, object)
 	}
-	for _, object := range slices.Backward(held) {
-		err = errors.Join(err, object.Close())
-	}
-	return err
+	return errors.Join(err, held.Close())
 }

@@ -168,7 +168,7 @@ func (r *Region) Keys() mr.Keys {
 // the request is refused or completes with an error, and touches nothing.
 func (r *Region) Buffer(offset, length int) Buffer {
 	if !r.holds(offset, length) || int64(length) > math.MaxInt32 {
-		return Buffer{Len: math.MaxInt32} // too long to go inline, and in no region
+		return Buffer{Len: 1 << 24} // too long to go inline, and in no region
 	}
 	return Buffer{Addr: r.addr + uint64(offset), Len: uint32(length), Key: r.keys.Local}
 }
