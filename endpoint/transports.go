@@ -6,11 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/weft/weft/endpoint/internal/card"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
+	"github.com/weft/weft/endpoint/internal/oficard"
 	"github.com/weft/weft/endpoint/internal/ofishm"
 	"github.com/weft/weft/endpoint/internal/ofitcp"
 	"github.com/weft/weft/endpoint/internal/socket"
+	"github.com/weft/weft/endpoint/internal/verbsdriver"
 )
 
 // ranking is the default order. Shared memory beats a card wherever it works at all.
@@ -28,10 +31,22 @@ func openerOf(name string) opener {
 		return ofishm.Open
 	case name == "ofi/tcp":
 		return ofitcp.Open
-	case name == "verbs" || isOFI && provider != "":
-		return func(driver.Options) (driver.Transport, error) { return nil, errors.ErrUnsupported }
+	case name == "verbs":
+		return onCards(verbsdriver.Open)
+	case isOFI && provider != "":
+		return onCards(func(options driver.Options) (driver.Cards, error) { return oficard.Open(provider, options) })
 	}
 	return nil
+}
+
+func onCards(open func(driver.Options) (driver.Cards, error)) opener {
+	return func(options driver.Options) (driver.Transport, error) {
+		cards, err := open(options)
+		if err != nil {
+			return nil, err
+		}
+		return card.Adapt(cards), nil
+	}
 }
 
 // A Transport is a way to reach peers, as found on this host.

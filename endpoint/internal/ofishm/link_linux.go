@@ -183,9 +183,11 @@ func (l *link) Next() []byte {
 }
 
 func (l *link) Release(driver.Buffer) {
-	l.released++
-	l.in.released.Store(l.released)
-	l.unblockPeer()
+	// A store costs a lone small frame a good part of its time, and the sender has slots to spare.
+	if l.released++; l.released%(slots/4) == 0 {
+		l.in.released.Store(l.released)
+		l.unblockPeer()
+	}
 }
 
 func (l *link) Arm(b *bell.Bell) bool {

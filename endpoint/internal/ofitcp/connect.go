@@ -63,7 +63,7 @@ func (l *link) Connect(ctx context.Context, peer []byte) (_ driver.Link, err err
 	err = driver.Retry(ctx, func() (bool, error) {
 		l.hub.mu.Lock()
 		defer l.hub.mu.Unlock()
-		if err := l.hub.pollEvents(); err != nil || !l.connected {
+		if err := l.hub.pollEvents(l); err != nil || !l.connected {
 			return false, errors.Join(err, l.news.Err)
 		}
 		return true, l.stopListening()
@@ -136,7 +136,6 @@ func (l *link) detach() error {
 	if l.endpoint != nil {
 		err = errors.Join(err, l.endpoint.Close())
 	}
-	h.poll(l) // takes its cancelled operations off the queue
 	h.remove(l)
-	return errors.Join(err, h.pollEvents())
+	return errors.Join(err, h.pollEvents(l)) // takes its cancelled operations off the queue
 }

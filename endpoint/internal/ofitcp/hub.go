@@ -25,6 +25,7 @@ type hub struct {
 	domain    *ofi.Domain
 	events    *ofi.EQ
 	queue     *ofi.CQ
+	watched   *ofi.CQ
 	fd        int
 
 	mu          polite.Mutex // over every call into the provider, and the links' shared fields
@@ -52,10 +53,15 @@ func openHub(query ofi.Query) (h *hub, err error) {
 		return nil, err
 	}
 	// Twice what the members can have posted, since closed ones leave theirs behind for a moment.
-	if h.queue, err = h.domain.OpenCQ(ofi.CQConfig{Size: 2 * maxMembers * (tcpcommon.MaxParts + 1)}); h.resources.Keep(h.queue, err) != nil {
+	if h.queue, err = h.domain.OpenCQ(ofi.CQConfig{Size: 2 * maxMembers * (tcpcommon.MaxParts + 1), PollOnly: true}); h.resources.Keep(h.queue, err) != nil {
 		return nil, err
 	}
-	h.fd, _ = h.queue.Descriptor()
+	// A queue's descriptor shows the sockets of its whole domain. On 1.17 it also stays readable
+	// for good after the first completion, so it is taken from a queue that never has one.
+	if h.watched, err = h.domain.OpenCQ(ofi.CQConfig{Size: 1}); h.resources.Keep(h.watched, err) != nil {
+		return nil, err
+	}
+	h.fd, _ = h.watched.Descriptor()
 	return h, nil
 }
 
@@ -105,22 +111,24 @@ func (h *hub) relieve(l *link) {
 
 // poll hands out completions, and reports whether it woke a link other than l.
 func (h *hub) poll(l *link) (forOthers bool) {
-	n, err := h.queue.Poll(h.completions[:])
-	for i := range h.completions[:n] {
-		c := &h.completions[i]
-		if k := h.links[uint16(c.ID)]; k != nil && k.id == c.ID {
-			k.completed(c)
-			forOthers = k != l && k.wake() || forOthers
-		}
-	}
-	if err != nil {
+	for n := len(h.completions); n == len(h.completions); {
+		var err error
+		n, err = h.queue.Poll(h.completions[:])
 		l.fail(err)
+		for i := range h.completions[:n] {
+			c := &h.completions[i]
+			if k := h.links[uint16(c.ID)]; k != nil && k.id == c.ID {
+				k.completed(c)
+				forOthers = k != l && k.wake() || forOthers
+			}
+		}
 	}
 	return forOthers
 }
 
-// pollEvents hands out news of connections.
-func (h *hub) pollEvents() error {
+// pollEvents hands out news of connections, and the completions that looking for it brings about.
+func (h *hub) pollEvents(l *link) error {
+	defer h.poll(l)
 	for {
 		event, ok, err := h.events.Poll()
 		if !ok {

@@ -23,8 +23,9 @@ type link struct {
 	resources unwind.Stack
 	spool     tcpcommon.Spool
 
-	posted    int // the parts at the front of the spool that the provider has
-	injected  int // frames since the last that will complete
+	posted    int  // the parts at the front of the spool that the provider has
+	injected  int  // frames since the last that will complete
+	unpolled  bool // a send may have completed at once, which the descriptor does not show
 	frame     []byte
 	tail      driver.Buffer
 	receiving bool
@@ -54,7 +55,7 @@ func (l *link) Flush() bool {
 	l.hub.mu.Lock()
 	defer l.hub.mu.Unlock()
 	l.send()
-	return l.posted == l.spool.Parts.Len()
+	return l.posted == l.spool.Parts.Len() && !l.unpolled
 }
 
 func (l *link) send() {
@@ -76,7 +77,7 @@ func (l *link) send() {
 			l.fail(err)
 			return
 		}
-		l.posted, l.injected = l.posted+1, 0
+		l.posted, l.injected, l.unpolled = l.posted+1, 0, true
 	}
 }
 
@@ -137,7 +138,7 @@ func (l *link) Poll() driver.Status {
 		l.receive()
 	}
 	l.send()
-	l.news.ForOthers = h.poll(l)
+	l.news.ForOthers, l.unpolled = h.poll(l), false
 	l.collect()
 	status := l.news
 	l.news = driver.Status{Err: status.Err}
@@ -177,12 +178,12 @@ func (l *link) Arm(b *bell.Bell) bool {
 	h := l.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if l.news.Moved || l.news.Err != nil || l.shutDown || !l.receiving || l.posted < l.spool.Parts.Len() {
+	if l.news.Moved || l.news.Err != nil || l.shutDown || !l.receiving || l.posted < l.spool.Parts.Len() || l.unpolled {
 		return false
 	}
 	if h.sentry == l || h.sentry == nil {
 		h.sentry = l
-		safe, err := h.queue.TryWait()
+		safe, err := h.watched.TryWait()
 		if safe {
 			if h.watcher != b {
 				h.unwatch()
@@ -200,7 +201,7 @@ func (l *link) Arm(b *bell.Bell) bool {
 func (l *link) Rest() {
 	l.hub.mu.Lock()
 	defer l.hub.mu.Unlock()
-	l.fail(l.hub.pollEvents()) // the end of a connection that had nothing posted shows only there
+	l.fail(l.hub.pollEvents(l)) // the end of a connection that had nothing posted shows only there
 	l.hub.relieve(l)
 	l.spool.Rest()
 	l.resting = true

@@ -24,13 +24,13 @@ const (
 func (s *Session) read(o *op) (read bool, err error) {
 	s.unread, s.stalled = true, false
 	for budget := readBudget; budget > 0 && (!o.done || s.parked > 0); read = true {
-		if s.rest == nil {
-			if s.rest = s.link.Next(); len(s.rest) == 0 {
-				s.rest, s.unread = nil, false
-				break
-			}
-			s.heard = true
-			s.bytesIn += uint64(len(s.rest))
+		if s.rest == nil && !s.nextFrame() {
+			s.unread = false
+			break
+		}
+		if o == &s.lookout {
+			o.done = true
+			return true, nil
 		}
 		r := &s.current
 		rest, err := r.Parse(s.rest)
@@ -52,6 +52,16 @@ func (s *Session) read(o *op) (read bool, err error) {
 		return read, violation("it asks for answers and does not read them")
 	}
 	return read, nil
+}
+
+func (s *Session) nextFrame() bool {
+	frame := s.link.Next()
+	if len(frame) == 0 {
+		return false
+	}
+	s.rest, s.heard = frame, true
+	s.bytesIn += uint64(len(frame))
+	return true
 }
 
 // skipTo moves past a record, and lets go of the frame after its last.

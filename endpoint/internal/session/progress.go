@@ -14,9 +14,12 @@ import "time"
 type progress struct {
 	poller *op
 	idle   op // the background goroutine's, never done
-	parked int
-	woken  int
-	armed  bool
+	// lookout stands for a receive that is the only call. It is done as soon as there is a frame, from
+	// which that receive mostly takes its message, with none of the bookkeeping of an op.
+	lookout op
+	parked  int
+	woken   int
+	armed   bool
 
 	alarmAt instant // zero if the alarm is not set
 	// eager counts the gaps for which the link is armed after all, because work has lately
@@ -45,7 +48,6 @@ func now() instant { return time.Since(epoch) }
 // await reports whether o finished before done was closed.
 func (s *Session) await(o *op, done <-chan struct{}) bool {
 	if !o.done && s.woken == 0 && (s.poller == nil || s.poller == &s.idle) {
-		s.burst = false
 		if s.spin(o, done) && !o.done {
 			s.sleep()
 		}
@@ -54,6 +56,16 @@ func (s *Session) await(o *op, done <-chan struct{}) bool {
 		s.park(o, done)
 	}
 	return o.done
+}
+
+// lookOut waits a little for a frame, if nothing else is going on, and reports whether one came.
+func (s *Session) lookOut() bool {
+	if s.attended() || !s.ops.active.empty() || s.rest != nil || s.recvErr != nil {
+		return false
+	}
+	s.lookout.receiving, s.lookout.done = true, false
+	s.spin(&s.lookout, nil)
+	return s.lookout.done && !s.ended()
 }
 
 func (s *Session) park(o *op, done <-chan struct{}) {
@@ -199,13 +211,17 @@ func (s *Session) poll(o *op) bool {
 		return false
 	}
 	s.armed = false
-	moved := s.push()
+	// A receive that finds its message waiting leaves packed output alone: its caller has a
+	// backlog to answer, and will add to it.
+	packing := s.holding && o.receiving
+	moved := !packing && s.push()
 	heard, err := s.hear(o)
 	switch {
 	case err != nil:
 		s.conclude(err)
-	case heard:
-		s.push()
+	case o.done && (packing || o == &s.lookout):
+	case packing || heard:
+		moved = s.push() || moved
 	}
 	return moved || heard || err != nil
 }

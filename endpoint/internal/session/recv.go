@@ -55,6 +55,11 @@ func (s *Session) recv(ctx context.Context, want Match, dst driver.Buffer, onGPU
 	if !onGPU {
 		n, tag, ready = s.takeReady(want, dst.Bytes())
 	}
+	if !ready && !onGPU && s.inbox.classes[want.Class].empty() && s.lookOut() {
+		if n, tag, ready = s.takeReady(want, dst.Bytes()); ready {
+			s.leave()
+		}
+	}
 	if !ready {
 		n, tag, err = s.recvSlowly(ctx, want, dst)
 	}

@@ -15,8 +15,9 @@ type spinning struct {
 	// sharing counts the spins that will let other goroutines run first, because some
 	// have lately been calling while one polled.
 	sharing int
-	// crowded means that another thread, perhaps the peer's, wants this core.
-	crowded bool
+	// crowded counts the yields in a row that ran another thread, perhaps the peer's.
+	crowded    int
+	quickPolls bool // a poll makes no system call
 	// A core that is shared with a thread that never sleeps is best not given up, so after
 	// meeting one the session does not spin for a time.
 	banUntil instant
@@ -24,12 +25,17 @@ type spinning struct {
 }
 
 const (
-	maxSpin      = 100 * time.Microsecond
-	yieldEvery   = 4 * time.Microsecond
-	switched     = 1200 * time.Nanosecond // a yield that takes longer ran another thread
-	hogged       = 1500 * time.Microsecond
-	maxBan       = time.Second
-	sharingSpins = 32
+	maxSpin       = 100 * time.Microsecond
+	yieldEvery    = 16 * time.Microsecond
+	switched      = 1200 * time.Nanosecond // a yield that takes longer ran another thread
+	hogged        = 1500 * time.Microsecond
+	maxBan        = time.Second
+	sharingSpins  = 32
+	maxExtraPolls = 32
+	maxCrowded    = 64
+	lookoutTime   = 10 * time.Microsecond
+	quickPoll     = 120 * time.Nanosecond
+	quickStride   = 15
 )
 
 // spinners counts the goroutines of this process that have been spinning for a while.
@@ -50,50 +56,87 @@ func (s *Session) adaptBudget(slept time.Duration) {
 // out. It reports whether nobody else is there to make progress.
 func (s *Session) spin(o *op, done <-chan struct{}) bool {
 	s.poller = o
-	share := s.sharing > 0 || s.procs == 1
+	pace := pace{share: s.sharing > 0 || s.procs == 1}
 	s.sharing = max(s.sharing-1, 0)
-	var moved, yielded instant
-	counted := false
-	for work := s.work; ; work = s.work {
-		progressed := s.poll(o)
-		if o.done || s.woken > 0 || s.ended() || closed(done) {
+	for extra := 0; s.poller == o; {
+		work := s.work
+		moved := s.poll(o)
+		worked := s.work != work
+		if s.ended() {
 			break
 		}
-		at := now()
-		if o == &s.idle {
-			progressed = s.work != work // messages alone can wait for their receiver
-		} else if s.alarmAt != 0 {
-			s.remind(at, true)
-		}
-		if progressed || moved == 0 {
-			moved, yielded = at, at
-		}
-		if !progressed && (at-moved >= s.budget || at < s.banUntil) {
-			break
-		}
-
-		yield := !progressed && (s.crowded || at-yielded >= yieldEvery)
-		if yield && !counted {
-			counted = true
-			spinners.Add(1)
-		}
-		if schedule := !progressed && (share || yield && spinners.Load() >= s.procs); yield || schedule || s.mu.Wanted() {
-			s.standAside(schedule, yield)
-			if yield {
-				yielded = at
-			}
-			if s.poller != o || o.done {
+		if o.done || s.woken > 0 {
+			// Waking several together lets them send together.
+			if extra++; !moved || worked || s.parked == 0 || extra > maxExtraPolls {
 				break
 			}
+			continue
+		}
+		s.burst = s.burst && moved
+		if pace.skip > 0 && !moved {
+			pace.skip--
+			continue
+		}
+		// For the background goroutine, messages are no progress: they can wait for their receiver.
+		if closed(done) || !s.keepPace(o, &pace, worked || moved && o != &s.idle) || o.done {
+			break
 		}
 	}
-	if counted {
+	if pace.counted {
 		spinners.Add(-1)
 	}
 	if s.poller == o {
 		s.poller = nil
 	}
 	return !s.attended()
+}
+
+// pace is the state of one spin.
+type pace struct {
+	looked, moved, yielded instant
+	skip, stride           int // polls until the next look at the clock, which can cost more than they do
+	share, counted         bool
+}
+
+// keepPace lets others run when that is due, and reports whether to go on polling.
+func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
+	at := now()
+	if o != &s.idle && s.alarmAt != 0 {
+		s.remind(at, true)
+	}
+	if progressed || p.looked == 0 {
+		p.moved, p.yielded = at, at
+	}
+	if p.looked != 0 && !progressed {
+		s.quickPolls = at-p.looked < quickPoll*time.Duration(1+p.stride)
+	}
+	p.looked, p.stride = at, 0
+	if !progressed && (at-p.moved >= s.budget || at < s.banUntil || o == &s.lookout && at-p.moved >= lookoutTime) {
+		return false
+	}
+
+	yield := !progressed && (s.crowded > 0 || at-p.yielded >= yieldEvery)
+	if yield && s.crowded > maxCrowded && runtime.NumCPU() > 1 {
+		if o != &s.lookout { // which is followed by the receive's own spin
+			s.crowded = 1
+		}
+		return false // the scheduler looks for an idle core when a thread wakes
+	}
+	if yield && !p.counted {
+		p.counted = true
+		spinners.Add(1)
+	}
+	switch schedule := !progressed && (p.share || yield && spinners.Load() >= s.procs); {
+	case yield:
+		p.yielded = at
+		fallthrough
+	case schedule || s.mu.Wanted():
+		s.standAside(schedule, yield)
+	case s.quickPolls:
+		p.stride = quickStride
+	}
+	p.skip = p.stride
+	return true
 }
 
 // standAside lets others take the mutex, and perhaps the processor or the core.
@@ -110,7 +153,9 @@ func (s *Session) standAside(schedule, yield bool) {
 	yieldCore()
 	after := now()
 	s.mu.LockLast()
-	s.crowded = after-before > switched
+	if s.crowded++; after-before < switched {
+		s.crowded = 0
+	}
 	if after-before > hogged {
 		if before > s.banUntil+s.ban {
 			s.ban = 0
