@@ -21,6 +21,8 @@ import (
 
 const kib, mib = 1 << 10, 1 << 20
 
+const patience = time.Minute
+
 var page = memtest.Page
 
 // A device is one end of a connection whose other end exposes a target buffer.
@@ -66,7 +68,7 @@ func scaled(count int) int {
 }
 
 func patiently(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 10*patience)
 	t.Cleanup(cancel)
 	return ctx
 }
