@@ -1,0 +1,109 @@
+// Package metrics exports an endpoint's statistics to Prometheus.
+//
+//	prometheus.MustRegister(metrics.NewCollector(ep, "storage"))
+//
+// Connections count as they go, whether or not anybody looks, and a [Collector] reads those
+// counts only when it is scraped. No label names a peer, so the number of series depends on
+// the host's transports and devices alone.
+package metrics
+
+import (
+	"os"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/weft/weft/endpoint"
+)
+
+// A Collector is a [prometheus.Collector] for one endpoint. After the endpoint's Close it goes
+// on reporting the final counts.
+type Collector struct {
+	stats func() endpoint.Stats
+	ports ports
+	descs map[*family]*prometheus.Desc
+}
+
+// NewCollector returns a collector whose series all carry the label endpoint=name. Several can
+// share a registry if their names differ.
+func NewCollector(ep *endpoint.Endpoint, name string) *Collector {
+	return newCollector(name, ep.Stats, portsOf(os.DirFS(sysfsDevices), ep.Transports()))
+}
+
+func newCollector(name string, stats func() endpoint.Stats, ports ports) *Collector {
+	c := &Collector{stats: stats, ports: ports, descs: map[*family]*prometheus.Desc{}}
+	for _, f := range families {
+		c.descs[f] = prometheus.NewDesc("weft_"+f.name, f.help, f.labels, prometheus.Labels{"endpoint": name})
+	}
+	return c
+}
+
+// Describe implements [prometheus.Collector].
+func (c *Collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
+		out <- desc
+	}
+}
+
+// Collect implements [prometheus.Collector].
+func (c *Collector) Collect(out chan<- prometheus.Metric) {
+	s := scrape{c.descs, out}
+	stats := c.stats()
+	for name, transport := range stats.Transports {
+		s.transport(name, transport)
+	}
+	s.add(refused, float64(stats.Refused))
+	s.add(regions, float64(stats.Regions))
+	s.add(regionBytes, float64(stats.RegionBytes))
+	s.add(pinnedBytes, float64(stats.PinnedBytes))
+
+	s.add(cacheHits, float64(stats.Cache.Hits))
+	s.add(cacheMisses, float64(stats.Cache.Misses))
+	s.add(cacheUncached, float64(stats.Cache.Uncached))
+	s.add(cacheEvictions, float64(stats.Cache.Evictions))
+	s.add(cacheInvalidations, float64(stats.Cache.Invalidations))
+	s.add(cacheEntries, float64(stats.Cache.Entries))
+	s.add(cacheBytes, float64(stats.Cache.CachedBytes))
+	s.add(cachePinnedBytes, float64(stats.Cache.PinnedBytes))
+
+	for _, r := range c.ports.read() {
+		s.add(portStatistics, float64(r.value), r.device, r.port, r.group, r.name)
+	}
+}
+
+type scrape struct {
+	descs map[*family]*prometheus.Desc
+	out   chan<- prometheus.Metric
+}
+
+func (s scrape) transport(name string, t endpoint.TransportStats) {
+	s.add(peers, float64(t.Peers), name)
+	s.add(connections, float64(t.Connected), name)
+	s.add(peersLost, float64(t.Lost), name)
+	s.add(fallbacks, float64(t.Fallbacks), name)
+	s.add(creditStalls, float64(t.CreditStalls), name)
+	s.add(unregistered, float64(t.Unregistered), name)
+	for kind, counter := range map[string]endpoint.Counter{"send": t.Send, "recv": t.Recv, "put": t.Put, "get": t.Get, "atomic": t.Atomic} {
+		s.add(operations, float64(counter.Ops), name, kind)
+		s.add(operationBytes, float64(counter.Bytes), name, kind)
+		s.add(operationErrors, float64(counter.Errors), name, kind)
+	}
+	for device, rail := range t.Rails {
+		s.add(rails, float64(rail.Up), name, device, "up")
+		s.add(rails, float64(rail.Down), name, device, "down")
+		s.add(railBytes, float64(rail.Sent), name, device, "sent")
+		s.add(railBytes, float64(rail.Received), name, device, "received")
+		s.add(railFailures, float64(rail.Failures), name, device)
+	}
+}
+
+func (s scrape) add(f *family, value float64, labels ...string) {
+	for i, label := range labels {
+		labels[i] = strings.ToValidUTF8(label, "\uFFFD") // the kernel allows any bytes in a device's name
+	}
+	metric, err := prometheus.NewConstMetric(s.descs[f], f.kind, value, labels...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(s.descs[f], err)
+	}
+	s.out <- metric
+}
