@@ -14,7 +14,8 @@ var plainAddr = flag.String("plain", "", "the server's TCP address; the program 
 // A comparison is in bytes a second.
 type comparison struct{ Weft, Plain float64 }
 
-// compare reads one object from one server both ways, in turns, so that both meet the same noise.
+// compare reads one object from one server's memory both ways, in turns, so that both
+// meet the same noise.
 func compare(ctx context.Context, ep *endpoint.Endpoint) {
 	const size, turns = 1 << 20, 4
 	weft, plain := newClient(*job.Addr, ep.DialStream), newClient(*plainAddr, nil)
@@ -34,12 +35,12 @@ func compare(ctx context.Context, ep *endpoint.Endpoint) {
 
 	var mean comparison
 	for range turns {
+		mean.Plain += measure(func() []byte {
+			return job.Must(plain.call(ctx, "GetInline", request{Key: w.key}))
+		}) / turns
 		mean.Weft += measure(func() []byte {
 			job.Must(weft.call(ctx, "Get", request{w.key, w.region.Remote()}))
 			return w.buffer
-		}) / turns
-		mean.Plain += measure(func() []byte {
-			return job.Must(plain.call(ctx, "GetInline", request{Key: w.key}))
 		}) / turns
 	}
 	job.Check(w.region.Close())
