@@ -1,0 +1,192 @@
+package harness
+
+import (
+	"fmt"
+	"net/rpc"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+)
+
+// Process says how a peer starts. Starting is slow, so one with the zero value may have served
+// an earlier test, which it left with no leak.
+type Process struct {
+	Fresh      bool // it serves this test alone, and so may be changed for good
+	Env        []string
+	Namespaces uintptr // flags of clone(2)
+	Transport  string  // if not the test's
+}
+
+// A Peer is another process's part in a test.
+type Peer struct {
+	*process
+	owner *Side
+}
+
+type process struct {
+	command *exec.Cmd
+	client  *rpc.Client
+	exited  chan struct{}
+	killed  bool
+}
+
+var (
+	peerPipes sync.Map // as /proc names them
+	idlePeers = make(chan *process, 8)
+)
+
+// Spawn starts a peer that has opened nothing. It cannot outlive this process.
+func (s *Side) Spawn(how Process) *Peer {
+	s.Helper()
+	reusable := !how.Fresh && how.Env == nil && how.Namespaces == 0
+	p := &Peer{owner: s}
+	if reusable {
+		select {
+		case p.process = <-idlePeers:
+		default:
+		}
+	}
+	if p.process == nil {
+		p.process = start(s, how)
+	}
+	s.Cleanup(func() { p.end(reusable) })
+	if how.Transport == "" {
+		how.Transport = s.Transport
+	}
+	require.NoError(s, p.await(p.client.Go("Peer.Begin", how.Transport, &None{}, nil)))
+	return p
+}
+
+func pipe(t TB) (r, w *os.File) {
+	r, w, err := os.Pipe()
+	require.NoError(t, err)
+	var stat unix.Stat_t
+	raw, err := r.SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) { assert.NoError(t, unix.Fstat(int(fd), &stat)) }))
+	peerPipes.Store(fmt.Sprintf("pipe:[%d]", stat.Ino), true)
+	return r, w
+}
+
+func start(t TB, how Process) *process {
+	stdin, orders := pipe(t)
+	answers, stdout := pipe(t)
+	p := &process{command: self(), client: rpc.NewClient(pipes{answers, orders}), exited: make(chan struct{})}
+	p.command.Env = slices.Concat(os.Environ(), how.Env, []string{peerVariable + "=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"})
+	p.command.Stdin, p.command.Stdout, p.command.SysProcAttr.Cloneflags = stdin, stdout, how.Namespaces
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread() // the peer dies with this thread
+		defer runtime.UnlockOSThread()
+		err := p.command.Start()
+		if started <- err; err == nil {
+			_ = p.command.Wait() // ProcessState has it
+		}
+		close(p.exited)
+	}()
+	require.NoError(t, <-started)
+	require.NoError(t, pipes{stdin, stdout}.Close())
+	return p
+}
+
+func (p *Peer) end(reusable bool) {
+	if p.killed {
+		return
+	}
+	_ = p.command.Process.Signal(unix.SIGCONT) // End says if it has died
+	if err := p.await(p.client.Go("Peer.End", None{}, &None{}, nil)); !assert.NoError(p.owner, err) {
+		p.process.kill()
+		return
+	}
+	if reusable {
+		select {
+		case idlePeers <- p.process:
+			return
+		default:
+		}
+	}
+	assert.Zero(p.owner, p.Exit(), "the peer's exit status")
+}
+
+func dismissIdlePeers() {
+	for len(idlePeers) > 0 {
+		(<-idlePeers).kill()
+	}
+}
+
+// Pid returns the peer's process id.
+func (p *process) Pid() int { return p.command.Process.Pid }
+
+// Exit has the peer return from main, closing nothing, and returns its status.
+func (p *process) Exit() int {
+	_ = p.client.Close() // pipes have nothing to flush
+	select {
+	case <-p.exited:
+	case <-time.After(Patience):
+		p.dump()
+	}
+	p.kill()
+	return p.command.ProcessState.ExitCode()
+}
+
+// Kill returns once the peer is dead. It fails if something else had ended it.
+func (p *Peer) Kill() {
+	p.kill()
+	assert.Equal(p.owner, "signal: killed", p.command.ProcessState.String())
+}
+
+func (p *process) kill() {
+	_ = p.command.Process.Kill() // it may be dead
+	<-p.exited
+	_ = p.client.Close() // perhaps again
+	p.killed = true
+}
+
+// dump ends a peer that hangs, and shows its goroutines.
+func (p *process) dump() {
+	_ = p.command.Process.Signal(unix.SIGQUIT) // it may be dead
+	select {
+	case <-p.exited:
+	case <-time.After(Within(0)):
+	}
+}
+
+// Signal sends the peer a signal.
+func (p *Peer) Signal(signal os.Signal) { require.NoError(p.owner, p.command.Process.Signal(signal)) }
+
+// Stop returns once every thread of the peer has stopped.
+func (p *Peer) Stop() {
+	p.Signal(unix.SIGSTOP)
+	p.owner.Eventually("the peer has stopped", func() bool {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.Pid()))
+		return !slices.ContainsFunc(threads, func(path string) bool {
+			stat, err := os.ReadFile(path)
+			return err == nil && !strings.Contains(string(stat), ") T ")
+		})
+	})
+}
+
+// Continue undoes Stop.
+func (p *Peer) Continue() { p.Signal(unix.SIGCONT) }
+
+// Resident returns the bytes that the peer has in memory.
+func (p *Peer) Resident() int { return Resident(p.owner, p.Pid()) }
+
+// Resident returns the bytes that a process has in memory.
+func Resident(t TB, pid int) int {
+	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
+	require.NoError(t, err)
+	pages, err := strconv.Atoi(strings.Fields(string(statm))[1])
+	require.NoError(t, err)
+	return pages * os.Getpagesize()
+}

@@ -1,0 +1,173 @@
+package harness
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"reflect"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/rdmatest"
+)
+
+// What kind of run this is.
+var (
+	Cgo      = built("CGO_ENABLED", "1")
+	Race     = built("-race", "true")
+	Emulated = os.Getenv("WEFT_RDMA_GUEST") == "1"
+)
+
+func built(key, value string) bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: key, Value: value})
+}
+
+// Scale picks a size, a count or a time by whether the processor is emulated.
+func Scale[T any](native, emulated T) T {
+	if Emulated {
+		return emulated
+	}
+	return native
+}
+
+// Within adds to a promised time what a loaded machine may need.
+func Within(promised time.Duration) time.Duration {
+	return promised + Scale(3*time.Second, 6*time.Second)
+}
+
+// HostTransports lists the chosen transports that need no card.
+func HostTransports() []string {
+	if !Cgo {
+		return chosen("socket")
+	}
+	return chosen("ofi/shm", "ofi/tcp", "socket")
+}
+
+// CardTransports lists the chosen transports that need a card.
+func CardTransports() []string { return chosen("verbs", "ofi/verbs") }
+
+// IsCard reports whether transport needs a card.
+func IsCard(transport string) bool { return strings.HasSuffix(transport, "verbs") }
+
+func chosen(all ...string) []string {
+	wanted := wantedTransports()
+	return slices.DeleteFunc(all, func(name string) bool { return len(wanted) > 0 && !slices.Contains(wanted, name) })
+}
+
+func wantedTransports() []string {
+	return strings.FieldsFunc(os.Getenv("WEFT_TRANSPORTS"), func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+// Main does not return. It makes this process a peer if it was started as one, and otherwise
+// exits with the status of run, which gets a /dev/shm of its own where the system allows.
+func Main(run func() int) {
+	if os.Getenv(peerVariable) != "" {
+		os.Exit(servePeer())
+	}
+	if known := len(chosen("ofi/shm", "ofi/tcp", "socket", "verbs", "ofi/verbs")); known < len(wantedTransports()) {
+		fmt.Fprintf(os.Stderr, "WEFT_TRANSPORTS is %q: choose among ofi/shm, ofi/tcp, socket, verbs and ofi/verbs\n", wantedTransports())
+		os.Exit(2)
+	}
+	isolate()
+	if parallel := flag.Lookup("test.parallel"); parallel != nil { // many tests mostly wait
+		_ = parallel.Value.Set(Scale("4", "2")) // the command line is parsed later, and wins
+	}
+	noteDescriptors()
+	status := run()
+	dismissIdlePeers()
+	os.Exit(status)
+}
+
+// A Test is a test on one transport, and the side that its own process plays.
+type Test struct {
+	T *testing.T
+	*Side
+}
+
+// OnHost runs the tests side by side, each once for every transport that needs no card.
+func OnHost(t *testing.T, tests ...func(*Test)) { On(t, HostTransports(), tests...) }
+
+// OnCards is OnHost for the transports on the card at WEFT_RDMA_ADDR.
+func OnCards(t *testing.T, tests ...func(*Test)) {
+	rdmatest.CheckKernelLeaks(t)
+	On(t, CardTransports(), tests...)
+}
+
+// Only returns those of the host's transports that are named, for On.
+func Only(names ...string) []string {
+	return slices.DeleteFunc(HostTransports(), func(name string) bool { return !slices.Contains(names, name) })
+}
+
+// On is OnHost for the given transports. A subtest is named after its function.
+func On(t *testing.T, transports []string, tests ...func(*Test)) {
+	for _, test := range tests {
+		name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
+		for _, transport := range transports {
+			t.Run(name[strings.LastIndex(name, ".")+1:]+"/"+strings.ReplaceAll(transport, "/", "-"), func(t *testing.T) {
+				t.Parallel()
+				test(&Test{t, Begin(t, transport)})
+			})
+		}
+	}
+}
+
+// running counts the tests in this process. Leaks are looked for whenever the last one ends,
+// so -parallel 1 tells exactly which test is at fault.
+var running struct {
+	sync.Mutex
+	count int
+	works map[string]error
+}
+
+// Begin returns the side of a test or benchmark that On does not run.
+func Begin(t testing.TB, transport string) *Side {
+	running.Lock()
+	defer running.Unlock()
+	if err := probe(transport); err != nil {
+		Unavailable(t, err)
+	}
+	running.count++
+	t.Cleanup(func() {
+		running.Lock()
+		defer running.Unlock()
+		if running.count--; running.count == 0 {
+			assert.Empty(t, Leaks(), "left in the test's process by this test or one beside it")
+		}
+	})
+	return newSide(t.Context(), t, transport)
+}
+
+func probe(transport string) error {
+	err, known := running.works[transport]
+	if !known {
+		found, discoverErr := endpoint.Discover(endpoint.Config{Transports: []string{transport}})
+		for _, t := range found {
+			err = t.Err
+		}
+		if running.works == nil {
+			running.works = map[string]error{}
+		}
+		err = errors.Join(discoverErr, err)
+		running.works[transport] = err
+	}
+	return err
+}
+
+// Unavailable skips a test that this machine cannot run, or fails it if CI is set.
+func Unavailable(t testing.TB, why error) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal("CI must run this test: ", why)
+	}
+	t.Skip(why)
+}
