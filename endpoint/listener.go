@@ -76,7 +76,7 @@ func (l *Listener) serve() {
 		if err == nil {
 			l.admit(raw)
 		} else if !errors.Is(err, net.ErrClosed) { // out of descriptors, most likely
-			l.endpoint.config.Logger.Warn("weft: cannot accept", "addr", l.Addr(), "cause", err)
+			l.endpoint.config.Logger.Warn("weft: cannot accept", "addr", l.Addr().String(), "cause", err)
 			l.dropOldest()
 			time.Sleep(acceptPause)
 		}

@@ -115,7 +115,7 @@ func (e *Endpoint) refused(peer net.Addr, cause error) {
 	e.mu.Lock()
 	e.history.refused++
 	e.mu.Unlock()
-	e.config.Logger.Warn("weft: handshake failed", "peer", peer, "cause", cause)
+	e.config.Logger.Warn("weft: handshake failed", "peer", peer.String(), "cause", cause)
 }
 
 // Stats returns a snapshot. Connections count as they go, so keeping it costs the data path nothing more.
