@@ -1,0 +1,77 @@
+// Package units reads sizes as people type them, and writes figures as people read them.
+package units
+
+import (
+	"fmt"
+	"math"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Sizes in bytes.
+const (
+	KiB = 1 << 10
+	MiB = 1 << 20
+	GiB = 1 << 30
+)
+
+var sizeSyntax = regexp.MustCompile(`^([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*(?:([kmg])(?:i?b|i)?|b|bytes?)?$`)
+
+// ParseSize reads a size such as "64", "4k", "4KiB", "4 KB" or "1.5M". Every prefix is a power of 1024.
+func ParseSize(text string) (int, error) {
+	parts := sizeSyntax.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if parts == nil {
+		return 0, fmt.Errorf("%q is not a size; write it as 64, 4k, 4KiB or 1MiB", text)
+	}
+	size, _ := new(big.Rat).SetString(parts[1])
+	size.Mul(size, big.NewRat(map[string]int64{"": 1, "k": KiB, "m": MiB, "g": GiB}[parts[2]], 1))
+	switch {
+	case !size.IsInt():
+		return 0, fmt.Errorf("%q is not a whole number of bytes", text)
+	case size.Num().Cmp(big.NewInt(math.MaxInt)) > 0:
+		return 0, fmt.Errorf("%q is too large", text)
+	}
+	return int(size.Num().Int64()), nil
+}
+
+// Size writes n bytes exactly, in a form that ParseSize reads.
+func Size(n int) string {
+	for _, unit := range []struct {
+		size int
+		name string
+	}{{GiB, "GiB"}, {MiB, "MiB"}, {KiB, "KiB"}} {
+		if n >= unit.size && n%unit.size == 0 {
+			return fmt.Sprintf("%d %s", n/unit.size, unit.name)
+		}
+	}
+	return fmt.Sprintf("%d B", n)
+}
+
+// Number writes v with three significant digits, or whole if it has more before the point.
+func Number(v float64) string {
+	decimals := 0
+	for limit := 99.95; decimals < 3 && v != 0 && math.Abs(v) < limit; limit /= 10 {
+		decimals++
+	}
+	return strconv.FormatFloat(v, 'f', decimals, 64)
+}
+
+// Micros writes a time that is given in microseconds.
+func Micros(usec float64) string { return scaled(usec*1e3, " ns", " µs", " ms", " s") }
+
+// Rate writes operations a second.
+func Rate(perSecond float64) string { return scaled(perSecond, "/s", " k/s", " M/s", " G/s") }
+
+// Bandwidth writes a rate that is given in millions of bytes a second.
+func Bandwidth(mbPerSecond float64) string {
+	return scaled(mbPerSecond*1e6, " B/s", " kB/s", " MB/s", " GB/s")
+}
+
+func scaled(v float64, units ...string) string {
+	for len(units) > 1 && v >= 999.5 {
+		v, units = v/1000, units[1:]
+	}
+	return Number(v) + units[0]
+}

@@ -1,0 +1,165 @@
+package workload
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/bench/internal/meter"
+	"github.com/weft/weft/bench/internal/pattern"
+)
+
+// A checker verifies messages as they arrive, and keeps their ledger.
+type checker struct {
+	ledger
+	// next has each lane's next sequence number. It is nil where goroutines share a link
+	// without tags: each message is then checked against the seed that it starts with.
+	next []uint64
+}
+
+func newChecker(s job.Spec, lanes int) checker {
+	if s.Op != job.Tagged && s.Goroutines > 1 {
+		return checker{}
+	}
+	return checker{next: make([]uint64, lanes)}
+}
+
+// check verifies b, the next message of lane, whose sequence number is at next[index].
+func (c *checker) check(b buffer, lane, index int) error {
+	return b.read(func(p []byte) error {
+		seed := pattern.SeedOf(p)
+		c.add(ledger{1, seed})
+		if c.next != nil {
+			seed = pattern.Seed(lane, c.next[index])
+			c.next[index]++
+		}
+		return pattern.Check(p, seed)
+	})
+}
+
+// A messageLane is one goroutine that sends messages, and for Latency receives each back.
+type messageLane struct {
+	*client
+	lane    int
+	out, in buffer // out is the first of a batch's, which are distinct only under Verify
+	sent    ledger
+	echoes  checker
+}
+
+func (c *client) messageSteps() ([]meter.Step, error) {
+	s := c.spec
+	outs, ins := 1, 0
+	if s.Verify {
+		outs = s.InFlight()
+	}
+	if s.Mode == job.Latency {
+		ins = s.Goroutines
+	}
+	memory, err := c.allocate(s.Memory, (outs+ins)*s.Size, false)
+	if err != nil {
+		return nil, err
+	}
+	var steps []meter.Step
+	for lane := range s.Goroutines {
+		l := &messageLane{
+			client: c, lane: lane, echoes: newChecker(s, 1),
+			out: memory.at(lane*s.Batch%outs*s.Size, s.Size),
+			in:  memory.at((outs+lane)*s.Size, s.Size),
+		}
+		c.messageLanes = append(c.messageLanes, l)
+		if s.API == job.Batch {
+			steps = append(steps, l.batchStep())
+		} else {
+			steps = append(steps, l.step)
+		}
+	}
+	return steps, nil
+}
+
+func (l *messageLane) step() error {
+	if l.spec.Verify {
+		if err := l.compose(l.out); err != nil {
+			return err
+		}
+	}
+	if err := l.link.send(l.lane, l.out); err != nil || l.spec.Mode != job.Latency {
+		return err
+	}
+	return l.awaitEcho()
+}
+
+// batchStep builds its batch anew each time, so that the cost of building is counted.
+func (l *messageLane) batchStep() meter.Step {
+	batch := l.conn.NewBatch()
+	return func() (err error) {
+		batch.Reset()
+		out := l.out
+		for range l.spec.Batch {
+			p := out.bytes()
+			if l.spec.Verify {
+				err = cmp.Or(err, l.compose(out))
+				out.offset += out.size
+			}
+			if l.spec.Op == job.Tagged {
+				batch.SendTagged(uint64(l.lane), p)
+			} else {
+				batch.Send(p)
+			}
+		}
+		if err != nil || l.spec.Mode != job.Latency {
+			return cmp.Or(err, batch.Do(l.ctx))
+		}
+		if err := batch.Start(); err != nil {
+			return err
+		}
+		for i := 0; i < l.spec.Batch && err == nil; i++ {
+			if err = l.awaitEcho(); err != nil {
+				l.abort(err)
+			}
+		}
+		return cmp.Or(err, batch.Wait(l.ctx))
+	}
+}
+
+func (l *messageLane) compose(out buffer) error {
+	return out.write(func(p []byte) {
+		pattern.Fill(p, pattern.Seed(l.lane, l.sent.Count))
+		l.sent.add(ledger{1, pattern.SeedOf(p)})
+	})
+}
+
+func (l *messageLane) awaitEcho() error {
+	size, _, err := l.link.recv(l.lane, l.in)
+	switch {
+	case err != nil:
+		return err
+	case size != l.in.size:
+		return wrongSize(size, l.in.size)
+	case l.spec.Verify:
+		return l.echoes.check(l.in, l.lane, 0)
+	}
+	return nil
+}
+
+func wrongSize(got, want int) error {
+	return fmt.Errorf("%w: a message has %d bytes, not %d", pattern.ErrMismatch, got, want)
+}
+
+// auditMessages compares what was sent with what the server, and then the lanes, received.
+func (c *client) auditMessages(received ledger) error {
+	var sent, echoed ledger
+	for _, l := range c.messageLanes {
+		sent.add(l.sent)
+		echoed.add(l.echoes.ledger)
+	}
+	if c.spec.Mode != job.Latency {
+		echoed = sent
+	}
+	for _, got := range []ledger{received, echoed} {
+		if got != sent {
+			return fmt.Errorf("%w: %d messages with checksum %#x were sent, and %d with %#x arrived",
+				pattern.ErrMismatch, sent.Count, sent.Seeds, got.Count, got.Seeds)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,279 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/mr"
+	"github.com/weft/weft/ofi"
+)
+
+// The tags and IDs of an ofiLink's operations.
+const (
+	ofiData = iota + 1
+	ofiCredit
+	ofiSent
+)
+
+const (
+	// creditEvery messages a sender waits for its receiver, which keeps the provider's queue of unexpected ones short.
+	creditEvery = 512
+	// pollsPerCheck is the empty polls between two looks at the context.
+	pollsPerCheck = 1 << 12
+)
+
+// Provider returns libfabric's name for the provider behind "ofi/shm" or "ofi/tcp".
+func Provider(transport string) (string, error) {
+	version, err := ofi.LibraryVersion()
+	switch {
+	case err != nil:
+		return "", err
+	case transport == "ofi/shm":
+		return "shm", nil
+	case transport != "ofi/tcp":
+		return "", errors.New("only ofi/shm and ofi/tcp have this reference")
+	case version.AtLeast(1, 18):
+		return "tcp", nil
+	}
+	return "net", nil
+}
+
+// An ofiLink is package ofi used as the C reference uses libfabric: one
+// goroutine keeps a window of operations in flight, and spins on their queue.
+type ofiLink struct {
+	ctx     context.Context
+	giveUp  time.Time
+	ep      *ofi.Endpoint
+	cq      *ofi.CQ
+	av      *ofi.AV
+	name    ofi.Address
+	peer    ofi.Peer
+	target  ofi.Remote
+	inject  int
+	window  int
+	credits bool // for one-way messages
+	passive bool
+
+	regions    map[*arena]uint64 // local descriptors; nil for plain memory
+	lastArena  *arena
+	descriptor uint64
+	end        *end
+
+	pending, posted   int // sends and transfers; receives
+	arrived           []int
+	credited          bool
+	messages, empties int
+	done              [job.DefaultWindow]ofi.Completion
+	op                [1]ofi.Op
+}
+
+func (e *end) openOFI() (*ofiLink, error) {
+	s := e.spec
+	provider, err := Provider(s.Transport)
+	if err != nil {
+		return nil, err
+	}
+	query := ofi.Query{
+		Provider: provider, Type: ofi.RDM, Caps: ofi.CapTagged | ofi.CapRMA,
+		Threading: ofi.ThreadDomain, MRMode: ofi.MRVirtAddr | ofi.MRAllocated | ofi.MRProvKey,
+	}
+	if provider != "shm" {
+		query.Source = ofi.IPAddress(netip.MustParseAddrPort(Loopback))
+	}
+	found, err := ofi.Discover(query)
+	if err != nil {
+		return nil, err
+	}
+	l := &ofiLink{
+		ctx: e.ctx, end: e, giveUp: time.Now().Add(s.Duration + s.Pause + setupTimeout),
+		inject: found.Found[0].InjectSize, window: s.Batch, credits: s.Mode == job.Bandwidth && s.Op.IsMessage(),
+	}
+	if s.Memory == job.Registered {
+		l.regions = map[*arena]uint64{}
+	}
+	return l, l.open(found.Found[0])
+}
+
+func (l *ofiLink) open(info *ofi.Info) error {
+	fabric, err := ofi.OpenFabric(info)
+	if err != nil {
+		return err
+	}
+	l.end.onClose(fabric.Close)
+	domain, err := fabric.OpenDomain(ofi.DomainConfig{})
+	if err != nil {
+		return err
+	}
+	l.end.onClose(domain.Close)
+	if l.av, err = domain.OpenAV(0); err != nil {
+		return err
+	}
+	l.end.onClose(l.av.Close)
+	if l.cq, err = domain.OpenCQ(ofi.CQConfig{PollOnly: true}); err != nil {
+		return err
+	}
+	l.end.onClose(l.cq.Close)
+	if l.ep, err = domain.OpenEndpoint(ofi.EndpointConfig{CQ: l.cq, AV: l.av}); err != nil {
+		return err
+	}
+	l.end.onClose(l.ep.Close)
+	l.name, err = l.ep.Name()
+	return err
+}
+
+func (p *passive) setUpOFI(asked request, offered *offer) error {
+	l, err := p.openOFI()
+	if err != nil {
+		return err
+	}
+	p.link, l.passive, offered.OFIName = l, true, l.name
+	if p.target != nil {
+		region, err := l.register(p.target, mr.RemoteRead|mr.RemoteWrite)
+		if err != nil {
+			return err
+		}
+		offered.OFIAddr, offered.OFIKey = region.Remote(0).Addr, region.Remote(0).Key
+	}
+	return l.connect(asked.OFIName, 0, 0)
+}
+
+func (l *ofiLink) connect(name []byte, addr, key uint64) (err error) {
+	l.target = ofi.Remote{Addr: addr, Key: key}
+	l.peer, err = l.av.Insert(name)
+	return err
+}
+
+// register makes a region that lasts until the endpoint, and with it every operation, has ended.
+func (l *ofiLink) register(a *arena, access mr.Access) (*ofi.Region, error) {
+	region, err := l.ep.Register(a.host, access)
+	if err == nil {
+		l.end.onClose(region.Close)
+		l.end.onClose(l.ep.Close)
+	}
+	return region, err
+}
+
+// buffer names b, and for a job on registered memory registers its arena on first use.
+func (l *ofiLink) buffer(b buffer) (ofi.Buffer, error) {
+	if l.regions == nil {
+		return ofi.Bytes(b.bytes()), nil
+	}
+	if b.arena != l.lastArena {
+		if _, known := l.regions[b.arena]; !known {
+			region, err := l.register(b.arena, mr.Local)
+			if err != nil {
+				return ofi.Buffer{}, err
+			}
+			l.regions[b.arena] = region.Keys().Local
+		}
+		l.lastArena, l.descriptor = b.arena, l.regions[b.arena]
+	}
+	return ofi.Registered(b.bytes(), l.descriptor), nil
+}
+
+func (l *ofiLink) poll() error {
+	n, err := l.cq.Poll(l.done[:])
+	for i := range n {
+		switch done := &l.done[i]; {
+		case done.Err != nil:
+			return done.Err
+		case done.ID == ofiData:
+			l.arrived = append(l.arrived, done.Len)
+		case done.ID == ofiCredit:
+			l.credited = true
+		default:
+			l.pending--
+		}
+	}
+	if n > 0 || err != nil {
+		return err
+	}
+	if l.empties++; l.empties%pollsPerCheck != 0 {
+		return nil
+	}
+	if time.Now().After(l.giveUp) {
+		return errors.New("the peer has stopped answering")
+	}
+	return context.Cause(l.ctx)
+}
+
+// retry polls for as long as post finds its queue full.
+func (l *ofiLink) retry(post func() error) error {
+	for {
+		if err := post(); !errors.Is(err, ofi.ErrAgain) {
+			return err
+		}
+		if err := l.poll(); err != nil {
+			return err
+		}
+	}
+}
+
+func (l *ofiLink) drainTo(most int) (err error) {
+	for l.pending > most && err == nil {
+		err = l.poll()
+	}
+	return err
+}
+
+// post starts an operation on b, and returns once the window has room for another.
+func (l *ofiLink) post(kind ofi.OpKind, flags ofi.OpFlags, b buffer) (err error) {
+	op := &l.op[0]
+	op.Kind, op.Flags, op.ID, op.Peer, op.Tag = kind, flags, ofiSent, l.peer, ofiData
+	op.Remote = ofi.Remote{Addr: l.target.Addr + uint64(b.offset), Key: l.target.Key}
+	if op.Buffer, err = l.buffer(b); err != nil {
+		return err
+	}
+	if err := l.retry(func() error { _, err := l.ep.Post(l.op[:]); return err }); err != nil {
+		return err
+	}
+	l.pending++
+	return l.drainTo(l.window - 1)
+}
+
+func (l *ofiLink) put(b buffer) error { return l.post(ofi.OpWrite, ofi.DeliveryComplete, b) }
+func (l *ofiLink) get(b buffer) error { return l.post(ofi.OpRead, 0, b) }
+
+func (l *ofiLink) send(_ int, b buffer) (err error) {
+	if b.size > l.inject {
+		err = l.post(ofi.OpSendTagged, 0, b)
+	} else {
+		err = l.retry(func() error { return l.ep.InjectTagged(b.bytes(), l.peer, ofiData) })
+	}
+	if err != nil || l.passive || !l.creditDue() {
+		return err
+	}
+	err = l.retry(func() error { return l.ep.RecvTagged(ofi.Buffer{}, ofiCredit, 0, ofiCredit) })
+	for !l.credited && err == nil {
+		err = l.poll()
+	}
+	l.credited = false
+	return err
+}
+
+func (l *ofiLink) creditDue() bool {
+	l.messages++
+	return l.credits && l.messages%creditEvery == 0
+}
+
+// recv keeps a window of receives posted on the passive side, where b is always the same.
+func (l *ofiLink) recv(_ int, b buffer) (size, from int, err error) {
+	into, err := l.buffer(b)
+	for ; err == nil && (l.posted == 0 || l.passive && l.posted < l.window); l.posted++ {
+		err = l.retry(func() error { return l.ep.RecvTagged(into, ofiData, 0, ofiData) })
+	}
+	for err == nil && len(l.arrived) == 0 {
+		err = l.poll()
+	}
+	if err != nil {
+		return 0, 0, err
+	}
+	size, l.arrived = l.arrived[0], l.arrived[:copy(l.arrived, l.arrived[1:])]
+	if l.posted--; l.passive && l.creditDue() {
+		err = l.retry(func() error { return l.ep.InjectTagged(nil, l.peer, ofiCredit) })
+	}
+	return size, 0, err
+}

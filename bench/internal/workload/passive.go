@@ -1,0 +1,184 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/bench/internal/meter"
+	"github.com/weft/weft/bench/internal/pattern"
+)
+
+// phases is the warm-up and the timed one.
+const phases = 2
+
+// A passive is the server's end of one job.
+type passive struct {
+	end
+	cancel  context.CancelFunc
+	link    link
+	streams net.Listener
+	inbox   *arena
+	target  *arena
+
+	messages checker
+	slots    []scatter // where each lane's next Put lands
+	puts     []uint64
+	mismatch error // the first
+}
+
+func (p *passive) setUp(asked request) (offered offer, err error) {
+	s := p.spec
+	p.link, p.messages = p.connLink(), newChecker(s, s.Goroutines)
+	if p.inbox = (&arena{host: make([]byte, 1)}); s.Op.IsMessage() {
+		if p.inbox, err = p.allocate(s.PeerMemory, s.Size, false); err != nil {
+			return offered, err
+		}
+	}
+	if s.Op.IsTransfer() || s.Op.IsAtomic() {
+		if err := p.setUpTarget(); err != nil {
+			return offered, err
+		}
+		offered.Target = p.target.handle()
+	}
+	if s.Bulk > 0 {
+		bulk, err := p.allocate(job.Plain, bulkPutters*s.Bulk, true)
+		if err != nil {
+			return offered, err
+		}
+		offered.Bulk = bulk.handle()
+	}
+	switch {
+	case s.API == job.OFI:
+		err = p.setUpOFI(asked, &offered)
+	case s.Op == job.Stream || s.Op.IsCall():
+		offered.Stream, err = p.listenForStream()
+	}
+	return offered, err
+}
+
+func (p *passive) setUpTarget() (err error) {
+	s := p.spec
+	if s.Op.IsAtomic() {
+		if p.target, err = p.allocate(s.PeerMemory, s.Goroutines*wordPitch, true); err == nil {
+			clear(p.target.host)
+		}
+		return err
+	}
+	if p.target, err = p.allocate(s.PeerMemory, s.Span, true); err != nil || !s.Verify {
+		return err
+	}
+	if s.Op == job.Put {
+		p.puts = make([]uint64, s.Goroutines)
+		for lane := range s.Goroutines {
+			p.slots = append(p.slots, newScatter(s, lane))
+		}
+		return nil
+	}
+	return p.target.at(0, s.Span).write(func(all []byte) {
+		for at := 0; s.Size > 0 && at+s.Size <= len(all); at += s.Size {
+			pattern.Fill(all[at:at+s.Size], slotSeed(at))
+		}
+	})
+}
+
+// run serves both phases, and then waits for the client to hang up.
+func (p *passive) run() error {
+	if p.streams != nil {
+		if err := p.acceptStream(); err != nil {
+			return err
+		}
+	}
+	gone := make(chan error, 1)
+	awaitHangUp := func(ctx context.Context, e end, cancel context.CancelFunc) {
+		_, err := e.conn.Recv(ctx, nil)
+		cancel()
+		gone <- err
+	}
+	if p.spec.API == job.OFI { // which cannot tell that its peer has gone
+		go awaitHangUp(p.ctx, p.end, p.cancel)
+	}
+	for range phases {
+		if err := p.phase(); err != nil {
+			return err
+		}
+	}
+	if p.spec.API != job.OFI {
+		awaitHangUp(p.ctx, p.end, p.cancel)
+	}
+	if err := <-gone; !hungUp(err) {
+		return err
+	}
+	return nil
+}
+
+func (p *passive) phase() error {
+	s := p.spec
+	payload, marker := payloadSize(s), markerSize(s)
+	inbox := p.inbox.at(0, max(payload, 1))
+	answer := s.Mode == job.Latency || !s.Op.IsMessage()
+	before := meter.ReadUsage()
+	for {
+		size, lane, err := p.link.recv(anyLane, inbox)
+		switch {
+		case err != nil:
+			return err
+		case size == marker:
+			return p.endPhase(before)
+		case size != payload:
+			return wrongSize(size, payload)
+		case s.Verify:
+			if err := p.verify(lane); err != nil {
+				return err
+			}
+		}
+		if answer {
+			if err := p.link.send(lane, p.inbox.at(0, size)); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// verify checks the message in the inbox, or the Puts that it announces. It keeps a mismatch for the report.
+func (p *passive) verify(lane int) (err error) {
+	s := p.spec
+	switch {
+	case lane < 0 || lane >= s.Goroutines:
+		return fmt.Errorf("%w: a message has the tag %d", pattern.ErrMismatch, lane)
+	case s.Op.IsMessage():
+		err = p.messages.check(p.inbox.at(0, s.Size), lane, lane)
+	case s.Op == job.Put:
+		for range s.Batch {
+			failure := p.target.at(p.slots[lane].next(), s.Size).check(pattern.Seed(lane, p.puts[lane]))
+			if p.puts[lane]++; err == nil {
+				err = failure
+			}
+		}
+	}
+	if !errors.Is(err, pattern.ErrMismatch) {
+		return err
+	}
+	if p.mismatch == nil {
+		p.mismatch = err
+	}
+	return nil
+}
+
+func (p *passive) endPhase(before meter.Usage) error {
+	if err := p.link.send(0, p.inbox.at(0, markerSize(p.spec))); err != nil {
+		return err
+	}
+	r := report{Used: meter.ReadUsage().Since(before), Received: p.messages.ledger}
+	if p.mismatch != nil {
+		r.Mismatch = p.mismatch.Error()
+	}
+	for lane := 0; p.spec.Op.IsAtomic() && lane < p.spec.Goroutines; lane++ {
+		r.Word += atomic.LoadUint64((*uint64)(unsafe.Pointer(&p.target.host[lane*wordPitch])))
+	}
+	return tell(p.ctx, p.conn, r)
+}

@@ -1,0 +1,67 @@
+// Weftbench shows what weft can use on a host, and times it. Run "weftbench help".
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/weft/weft/bench/internal/report"
+	"github.com/weft/weft/bench/internal/workload"
+)
+
+const usage = `weftbench                      a ten-second tour: what this host has, and how fast it is beside Go's TCP
+weftbench info                 transports, devices and limits; why each unusable one is unusable
+weftbench lat|bw [flags]       latency or bandwidth between two processes on this host
+weftbench serve -listen ADDR   the passive end, for  weftbench lat|bw -connect ADDR
+weftbench compare [flags]      weft beside C on libfabric, Go's net, gRPC and UCX
+
+Add -h to a command for its flags.
+`
+
+// A usageError is the user's to mend, and gives exit status 2.
+type usageError struct{ error }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	console := report.NewConsole(os.Stdout, os.Stderr)
+	err := errors.Join(run(ctx, console, os.Args[1:]), console.Close())
+	switch {
+	case err == nil || errors.Is(err, flag.ErrHelp):
+		return
+	case ctx.Err() != nil:
+		console.Notef("weftbench: interrupted")
+		os.Exit(130)
+	}
+	console.Notef("weftbench: %v", err)
+	if errors.As(err, new(usageError)) {
+		os.Exit(2)
+	}
+	os.Exit(1)
+}
+
+func run(ctx context.Context, console *report.Console, args []string) error {
+	name := "tour"
+	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
+		name, args = args[0], args[1:]
+	}
+	o := newOptions(name, console)
+	switch name {
+	case "lat", "bw":
+		return measure(ctx, o, args)
+	case "serve":
+		return serve(ctx, o, args)
+	case workload.ServeCommand:
+		return serveParent(ctx, o, args)
+	case "help":
+		console.Printf("%s", usage)
+		return nil
+	}
+	return usageError{fmt.Errorf("unknown command %q; choose from info, lat, bw, serve, compare, help", name)}
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/bench/internal/report"
+	"github.com/weft/weft/bench/internal/units"
+	"github.com/weft/weft/bench/internal/workload"
+)
+
+var legends = map[job.Mode]string{
+	job.Latency: "Times are half a round trip for messages and streams, and a whole call otherwise.\n",
+	job.Bandwidth: "Unless -batch or -goroutines is given, up to 64 operations or 64 MiB are kept in flight:\n" +
+		"by one goroutine where a call returns before the peer answers, and otherwise by one for each.\n" +
+		"Percentiles are of one call.\n",
+}
+
+// measure is the commands lat and bw.
+func measure(ctx context.Context, o *options, args []string) error {
+	var runner workload.Runner
+	defer runner.Close()
+	base := &o.grid.Base
+	base.Mode = job.Mode(o.Name())
+	o.addPathFlags("the best", job.GoTCP, job.GoUnix)
+	o.addGridFlags()
+	o.addJSONFlag()
+	single(o, &runner.Connect, "connect", "the `host:port` of a weftbench serve (default a child process)", address)
+	single(o, &base.PeerMemory, "peer-memory", "the `kind` of the passive end's buffers (default as -memory)", choice("memory", job.Memories))
+	single(o, &base.Span, "span", "the `size` of the memory over which put and get are scattered (default 64MiB)", size)
+	single(o, &base.Bulk, "bulk", "keep puts of this `size` running on the same connection", size)
+	o.DurationVar(&base.Duration, "duration", time.Second, "how long to time each line")
+	o.DurationVar(&base.Pause, "pause", 0, "sleep this long before each call, to time waking up")
+	if err := o.parse(args); err != nil {
+		return err
+	}
+	runner.Devices, o.grid.Transports = o.devices, o.transports
+	o.grid.Ops = job.Or(o.grid.Ops, job.Send)
+	o.grid.Sizes = job.Or(o.grid.Sizes, 64, 4*units.KiB, units.MiB)
+	specs, unsuited, err := o.grid.Specs()
+	if err != nil {
+		return usageError{err}
+	}
+	for _, why := range unsuited {
+		o.console.Notef("skipped: %v", why)
+	}
+
+	results := report.NewResults(o.console, specs)
+	for i, spec := range specs {
+		o.console.Progress(i, len(specs), spec.String())
+		result, err := runner.Run(ctx, spec)
+		if err != nil {
+			return err
+		}
+		results.Add(result)
+	}
+	o.console.Printf("\n%sCPU and allocations are those of both processes.\n", legends[base.Mode])
+	return nil
+}

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/bench/internal/report"
+	"github.com/weft/weft/bench/internal/units"
+	"github.com/weft/weft/endpoint"
+)
+
+// options holds one command's flags.
+type options struct {
+	*flag.FlagSet
+	console *report.Console
+
+	transports, devices []string
+	grid                job.Grid
+}
+
+func newOptions(command string, console *report.Console) *options {
+	o := &options{FlagSet: flag.NewFlagSet(command, flag.ContinueOnError), console: console}
+	o.SetOutput(io.Discard)
+	return o
+}
+
+func (o *options) parse(args []string) error {
+	err := o.Parse(args)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Printf("%s\nFlags of %s:\n", usage, o.Name())
+		o.SetOutput(os.Stdout)
+		o.PrintDefaults()
+		return err
+	case err == nil && o.NArg() > 0:
+		err = fmt.Errorf("unexpected argument %q", o.Arg(0))
+	case err == nil:
+		return nil
+	}
+	return usageError{fmt.Errorf("%w; see weftbench %s -h", err, o.Name())}
+}
+
+func (o *options) config() endpoint.Config {
+	return endpoint.Config{Transports: o.transports, Devices: o.devices}
+}
+
+// addPathFlags adds -transport and -device. The names in also are taken as transports too.
+func (o *options) addPathFlags(byDefault string, also ...string) {
+	known := append([]string{"ofi/shm", "verbs", "ofi/verbs", "ofi/tcp", "socket"}, also...)
+	list(o, &o.transports, "transport", "`names` of transports: "+job.List(known)+", or ofi/PROVIDER (default "+byDefault+")",
+		func(name string) (string, error) {
+			if provider, ok := strings.CutPrefix(name, "ofi/"); ok && provider != "" {
+				return name, nil
+			}
+			return name, job.OneOf("transport", name, append(slices.Clip(known), "ofi/PROVIDER"))
+		})
+	list(o, &o.devices, "device", "`names` of RDMA devices, interfaces or subnets, each a rail",
+		func(name string) (string, error) { return name, nil })
+}
+
+func (o *options) addJSONFlag() {
+	o.BoolVar(&o.console.JSON, "json", false, "print one JSON object a line")
+}
+
+// addGridFlags adds the flags that choose what is measured.
+func (o *options) addGridFlags() {
+	g := &o.grid
+	list(o, &g.Ops, "op", "`operations`: "+job.List(job.Ops), choice("operation", job.Ops))
+	list(o, &g.Sizes, "size", "`sizes`, as in 64,4KiB,1MiB; up to 1GiB", size)
+	list(o, &g.APIs, "api", "`interfaces` to call: "+job.List(job.APIs), choice("interface", job.APIs))
+	list(o, &g.Memories, "memory", "`kinds` of buffer: "+job.List(job.Memories), choice("memory", job.Memories))
+	list(o, &g.Batches, "batch", "`numbers` of operations in a batch", count(job.MaxBatch))
+	list(o, &g.Goroutines, "goroutines", "`numbers` of goroutines on the one connection", count(job.MaxGoroutines))
+	o.BoolVar(&g.Base.Busy, "busy", false, "keep both processes allocating")
+	o.BoolVar(&g.Base.Verify, "verify", false, "check every byte, which takes time, and fail on a mismatch")
+}
+
+// list adds a flag that takes values separated by commas, and may be repeated.
+func list[T any](o *options, values *[]T, name, help string, parse func(string) (T, error)) {
+	o.Func(name, help, func(text string) error {
+		for item := range strings.SplitSeq(text, ",") {
+			if item = strings.TrimSpace(item); item == "" {
+				return errors.New("an item is empty")
+			}
+			value, err := parse(item)
+			if err != nil {
+				return err
+			}
+			*values = append(*values, value)
+		}
+		return nil
+	})
+}
+
+// single adds a flag that takes one value.
+func single[T any](o *options, value *T, name, help string, parse func(string) (T, error)) {
+	o.Func(name, help, func(text string) (err error) {
+		*value, err = parse(text)
+		return err
+	})
+}
+
+func choice[T ~string](what string, choices []T) func(string) (T, error) {
+	return func(text string) (T, error) {
+		value := T(strings.ToLower(text))
+		return value, job.OneOf(what, value, choices)
+	}
+}
+
+func size(text string) (int, error) {
+	n, err := units.ParseSize(text)
+	if err == nil && n > job.MaxSize {
+		err = fmt.Errorf("the most is %s", units.Size(job.MaxSize))
+	}
+	return n, err
+}
+
+func count(most int) func(string) (int, error) {
+	return func(text string) (int, error) {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 1 || n > most {
+			return 0, fmt.Errorf("give a number from 1 to %d", most)
+		}
+		return n, nil
+	}
+}
+
+func address(text string) (string, error) {
+	_, port, err := net.SplitHostPort(text)
+	if n, invalid := strconv.Atoi(port); err != nil || invalid != nil || n < 0 || n > math.MaxUint16 {
+		return "", errors.New("give host:port, as in 127.0.0.1:7471")
+	}
+	return text, nil
+}
