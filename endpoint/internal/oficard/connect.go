@@ -1,0 +1,154 @@
+package oficard
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"syscall"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/ofi"
+)
+
+// tagMask keeps a tag within what every provider matches on: cxi has 48 bits.
+const tagMask = 1<<47 - 1
+
+// connection is the part of a queue that finds the peer.
+//
+// Strangers are kept out by the ticket. A connected endpoint's listener takes only the
+// request that shows it, and a datagram endpoint receives only messages tagged with it.
+type connection struct {
+	ticket   driver.Secret
+	address  ofi.Address
+	endpoint *ofi.Endpoint // a connected one exists only from Connect on
+	events   *ofi.EQ
+	listener *ofi.Listener
+	peers    *ofi.AV
+	peer     ofi.Peer
+	peerName string
+	tag      uint64
+}
+
+func (q *queue) prepare(setup driver.Setup) (err error) {
+	c := q.card
+	q.ticket, q.peerName = setup.Secret.Derive("ofi ticket"), "its peer"
+	if c.offer.Type == ofi.RDM {
+		return q.prepareDatagrams()
+	}
+	if q.events, err = c.fabric.OpenEQ(ofi.EQConfig{}); q.resources.Keep(q.events, err) != nil || setup.Dialer {
+		return err
+	}
+	if q.listener, err = c.fabric.Listen(q.source(), q.events); q.resources.Keep(q.listener, err) != nil {
+		return err
+	}
+	q.address, err = q.listener.Name()
+	return err
+}
+
+// source returns the card's address with any free port, or nil if it is not on IP.
+func (q *queue) source() ofi.Address {
+	return ofi.IPAddress(netip.AddrPortFrom(q.card.info.Addr.Addr(), 0))
+}
+
+func (q *queue) prepareDatagrams() (err error) {
+	q.tag, q.peer = binary.LittleEndian.Uint64(q.ticket[:])&tagMask, ofi.AnyPeer
+	if q.peers, err = q.card.domain.OpenAV(2); q.resources.Keep(q.peers, err) != nil {
+		return err
+	}
+	if err := q.openEndpoint(ofi.EndpointConfig{AV: q.peers}); err != nil {
+		return err
+	}
+	q.address, err = q.endpoint.Name()
+	return err
+}
+
+func (q *queue) openEndpoint(config ofi.EndpointConfig) (err error) {
+	config.CQ = q.cq
+	if q.card.traits.flushByRead { // verbs pins its queues, whose default sizes are larger
+		config.TxSize, config.RxSize = q.limits.Depth.Transmit, q.limits.Depth.Receive
+	}
+	if q.endpoint, err = q.card.domain.OpenEndpoint(config); q.resources.Keep(q.endpoint, err) != nil {
+		return err
+	}
+	q.flushReceives()
+	return q.err
+}
+
+func (q *queue) Address() []byte { return q.address }
+
+func (q *queue) Connect(ctx context.Context, peer []byte) (err error) {
+	if q.err != nil {
+		return q.err
+	}
+	if len(peer) > 0 {
+		q.peerName = fmt.Sprintf("%.80q", ofi.Address(peer).String())
+	}
+	switch {
+	case q.peers != nil:
+		q.peer, err = q.peers.Insert(peer)
+	case q.listener != nil:
+		err = errors.Join(q.awaitConnection(ctx), q.listener.Close())
+	default:
+		err = q.dial(ctx, peer)
+	}
+	q.fail(err)
+	return q.err
+}
+
+func (q *queue) dial(ctx context.Context, peer ofi.Address) error {
+	if len(peer) == 0 {
+		return fmt.Errorf("the peer's address is empty: %w", syscall.EINVAL)
+	}
+	if err := q.openEndpoint(ofi.EndpointConfig{EQ: q.events, Destination: peer}); err != nil {
+		return err
+	}
+	if err := q.endpoint.Connect(peer, q.ticket[:]); err != nil {
+		return err
+	}
+	return q.awaitConnection(ctx)
+}
+
+func (q *queue) awaitConnection(ctx context.Context) error {
+	for ctx.Err() == nil {
+		event, err := q.events.Wait(ctx)
+		switch {
+		case err != nil:
+			return err
+		case event.Kind == ofi.EventConnected:
+			return nil
+		case event.Kind == ofi.EventRequest:
+			err = q.answer(event)
+		default:
+			err = ending(event)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (q *queue) answer(event ofi.Event) error {
+	if q.endpoint != nil || !q.ticket.Matches(event.Data[:min(len(event.Data), len(q.ticket))]) {
+		_ = event.Request.Reject(nil) // a stranger's troubles are its own
+		return nil
+	}
+	q.peerName = event.Request.Info().Destination.String()
+	if err := q.openEndpoint(ofi.EndpointConfig{EQ: q.events, Request: event.Request}); err != nil {
+		return err
+	}
+	return q.endpoint.Accept(nil)
+}
+
+// ending returns the error of an event that ends the connection, and otherwise nil.
+func ending(event ofi.Event) error {
+	switch {
+	case event.Kind == ofi.EventShutdown:
+		return syscall.ECONNRESET
+	case event.Kind == ofi.EventError && event.Listener == nil:
+		return event.Err
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package oficard
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/weft/weft/endpoint/internal/cardkit"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/ofi"
+)
+
+// traits are what a provider's Info does not tell.
+type traits struct {
+	// hardware means that its domains are cards rather than network interfaces.
+	hardware bool
+	// oneSided means that the card does reads and writes itself, and enforces their keys.
+	// Other providers only carry messages, and the target's progress loop does the rest.
+	oneSided bool
+	// flushByRead means that it cannot say when a write is visible, but keeps a read behind one.
+	flushByRead bool
+	types       []ofi.EndpointType // in order of preference
+}
+
+func traitsOf(provider string) traits {
+	connected, datagram := []ofi.EndpointType{ofi.MSG}, []ofi.EndpointType{ofi.RDM}
+	switch provider {
+	case "verbs":
+		return traits{hardware: true, oneSided: true, flushByRead: true, types: connected}
+	case "cxi":
+		return traits{hardware: true, oneSided: true, types: datagram}
+	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU
+		return traits{hardware: true, types: datagram}
+	}
+	return traits{types: append(connected, datagram...)}
+}
+
+// queries returns what to ask the provider for, best first.
+func (t traits) queries(provider string, kind ofi.EndpointType) []ofi.Query {
+	q := ofi.Query{Provider: provider, Type: kind, Caps: ofi.CapTagged, Order: ofi.OrderSAS}
+	if kind == ofi.MSG {
+		// Memory is registered before the connection, and so before the endpoint, exists.
+		q.Caps, q.MRMode = ofi.CapMsg, ofi.MRAll&^ofi.MREndpoint
+	}
+	switch {
+	case t.oneSided && t.flushByRead:
+		q.Caps, q.Order = q.Caps|ofi.CapRMA, q.Order|ofi.OrderRAW
+	case t.oneSided:
+		q.Caps, q.Completion = q.Caps|ofi.CapRMA, ofi.DeliveryComplete
+	}
+	if !t.hardware {
+		return []ofi.Query{q}
+	}
+	withGPU := q
+	withGPU.Caps |= ofi.CapHMEM
+	return []ofi.Query{withGPU, q}
+}
+
+// discover returns the provider's candidates of the first endpoint type that it has.
+func discover(provider string, t traits) (all []cardkit.Candidate[*card], reasons error) {
+	for _, kind := range t.types {
+		queries := t.queries(provider, kind)
+		var found []*ofi.Info
+		var err error
+		for _, q := range queries {
+			var d ofi.Discovery
+			d, err = ofi.Discover(q)
+			found = append(found, d.Found...)
+		}
+		if len(found) == 0 {
+			if reasons = errors.Join(reasons, err); !errors.Is(err, ofi.ErrNoProvider) {
+				break
+			}
+			continue
+		}
+		native := t.nativeOps(queries[len(queries)-1])
+		for _, info := range found {
+			// A link-local address means nothing to the peer without its own zone.
+			if source, _ := info.Source.AddrPort(); !source.Addr().IsLinkLocalUnicast() {
+				all = append(all, candidate(info, t, native(info.Domain)))
+			}
+		}
+		return all, nil
+	}
+	return nil, reasons
+}
+
+// nativeOps returns what the card behind each of q's domains does by itself.
+func (t traits) nativeOps(q ofi.Query) func(domain string) driver.Ops {
+	if !t.oneSided {
+		return func(string) driver.Ops { return 0 }
+	}
+	q.Caps |= ofi.CapAtomic
+	atomic, _ := ofi.Discover(q) // finding none is an answer
+	return func(domain string) driver.Ops {
+		if slices.ContainsFunc(atomic.Found, func(i *ofi.Info) bool { return i.Domain == domain }) {
+			return driver.Put | driver.Get | driver.Atomic
+		}
+		return driver.Put | driver.Get
+	}
+}
+
+// numaNode returns -1 where the system does not say. efa adds a suffix to its devices' names.
+func numaNode(domain string) int {
+	for _, class := range []string{"infiniband", "cxi", "net"} {
+		text, _ := os.ReadFile("/sys/class/" + class + "/" + strings.TrimSuffix(domain, "-rdm") + "/device/numa_node")
+		if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+			return node
+		}
+	}
+	return -1
+}

@@ -1,0 +1,83 @@
+package oficard
+
+import (
+	"errors"
+	"net/netip"
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/endpoint/internal/cardtest"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/rdmatest"
+	"github.com/weft/weft/ofi"
+)
+
+var loopback = netip.MustParseAddr("127.0.0.1")
+
+func subject(provider string, traits traits, addr netip.Addr) cardtest.Subject {
+	return cardtest.Subject{Addr: addr, Open: func() (driver.Cards, error) {
+		return open(provider, traits, driver.Options{Devices: []string{addr.String()}})
+	}}
+}
+
+func needLibrary(t *testing.T) {
+	_, err := ofi.LibraryVersion()
+	if errors.Is(err, errors.ErrUnsupported) && os.Getenv("CI") == "" {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+}
+
+func TestRDMAContract(t *testing.T) {
+	rdmatest.CheckKernelLeaks(t)
+	s := subject("verbs", traitsOf("verbs"), rdmatest.Addr(t))
+	s.Enforcing = true
+	s.Run(t)
+}
+
+func TestRDMAVerbsIsRDMAAndStaysOnItsAddress(t *testing.T) {
+	addr := rdmatest.Addr(t)
+	transport := rdmatest.Own(Open("verbs", driver.Options{}))(t)
+	cards, err := transport.Cards(driver.Route{Local: addr, Confined: true})
+	require.NoError(t, err)
+	require.Len(t, cards, 1)
+	require.Equal(t, addr, cards[0].Info().Addr.Addr())
+	require.True(t, cards[0].Info().Native.RDMA())
+	_, err = transport.Cards(driver.Route{Local: loopback, Confined: true})
+	require.ErrorContains(t, err, "bound to 127.0.0.1")
+}
+
+// Software providers stand in for efa and cxi, whose paths through the driver they share.
+func TestContractOnSoftwareProviders(t *testing.T) {
+	needLibrary(t)
+	for name, test := range map[string]struct {
+		provider string
+		traits   traits
+	}{
+		"as a user gets it":    {"sockets", traitsOf("sockets")},
+		"datagrams as on efa":  {"tcp;ofi_rxm", traits{types: traitsOf("efa").types}},
+		"one-sided, as on cxi": {"tcp;ofi_rxm", traits{oneSided: true, types: traitsOf("cxi").types}},
+	} {
+		t.Run(name, subject(test.provider, test.traits, loopback).Run)
+	}
+}
+
+func TestDataFollowsTheRouteOverInterfaces(t *testing.T) {
+	needLibrary(t)
+	transport := rdmatest.Own(Open("sockets", driver.Options{}))(t)
+	cards, err := transport.Cards(driver.Route{Local: loopback, Peer: loopback})
+	require.NoError(t, err)
+	require.Len(t, cards, 1)
+	require.Equal(t, loopback, cards[0].Info().Addr.Addr())
+	require.Zero(t, cards[0].Info().Native)
+}
+
+func TestAMissingProviderIsExplained(t *testing.T) {
+	needLibrary(t)
+	_, err := Open("nonesuch", driver.Options{})
+	require.ErrorIs(t, err, ofi.ErrNoProvider)
+	_, err = Open("sockets", driver.Options{Devices: []string{"mlx9_9"}})
+	require.ErrorContains(t, err, "mlx9_9")
+}

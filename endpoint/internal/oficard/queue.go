@@ -1,0 +1,259 @@
+package oficard
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/cardkit"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/unwind"
+	"github.com/weft/weft/mr"
+	"github.com/weft/weft/ofi"
+)
+
+const (
+	// eventsEvery is how many polls go by between looks at the event queue, each of which
+	// costs a system call. Arm always looks.
+	eventsEvery = 1024
+	// retryPause is the sleep of a queue that no descriptor will wake.
+	retryPause = time.Millisecond
+)
+
+// A queue asks for the completion of every operation. Providers other than verbs complete
+// out of order, and verbs signals each request to the card even when told not to report it.
+type queue struct {
+	connection
+	resources unwind.Stack
+	card      *card
+	cq        *ofi.CQ
+	limits    driver.QueueLimits
+	watch     cardkit.Watch
+	sleepless bool // a queue has no descriptor
+	retry     *time.Timer
+	polls     uint
+
+	transmits, receives *cardkit.Window
+	kinds               [3]ofi.OpKind // by driver.Opcode
+	receiveKind         ofi.OpKind
+	writeFlags          ofi.OpFlags
+	ops                 []ofi.Op
+	completions         [32]ofi.Completion
+	err                 error
+}
+
+func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue, err error) {
+	offer := c.offer
+	depth = driver.Depth{Transmit: max(min(depth.Transmit, offer.TxSize), 1), Receive: max(min(depth.Receive, offer.RxSize), 1)}
+	q := &queue{
+		card:      c,
+		limits:    driver.QueueLimits{Depth: depth, MaxSend: min(offer.MaxMessage, math.MaxInt32), WriteNeedsRead: c.traits.flushByRead},
+		transmits: cardkit.NewWindow(depth.Transmit, int64(offer.MaxMessage)),
+		receives:  cardkit.NewWindow(depth.Receive, math.MaxInt32),
+		kinds:     [3]ofi.OpKind{driver.Send: ofi.OpSend, driver.Write: ofi.OpWrite, driver.Read: ofi.OpRead},
+		ops:       make([]ofi.Op, max(depth.Transmit, depth.Receive)),
+	}
+	if q.receiveKind = ofi.OpRecv; offer.Type == ofi.RDM {
+		q.kinds[driver.Send], q.receiveKind = ofi.OpSendTagged, ofi.OpRecvTagged
+	}
+	if !c.traits.flushByRead {
+		q.writeFlags = ofi.DeliveryComplete
+	}
+	defer q.resources.CloseIf(&err)
+	if q.cq, err = c.domain.OpenCQ(ofi.CQConfig{Size: depth.Transmit + depth.Receive}); q.resources.Keep(q.cq, err) != nil {
+		return nil, err
+	}
+	if err := q.prepare(setup); err != nil {
+		return nil, err
+	}
+	q.addDescriptor(q.cq.Descriptor())
+	if q.events != nil {
+		q.addDescriptor(q.events.Descriptor())
+	}
+	q.retry = time.AfterFunc(math.MaxInt64, q.watch.Ring)
+	return q, nil
+}
+
+func (q *queue) addDescriptor(fd int, ok bool) {
+	if ok {
+		q.watch.FDs = append(q.watch.FDs, fd)
+	}
+	q.sleepless = q.sleepless || !ok
+}
+
+func (q *queue) Limits() driver.QueueLimits { return q.limits }
+
+func (q *queue) Registrar() mr.Registrar {
+	if q.endpoint == nil {
+		return q.card.domain
+	}
+	return q.endpoint.Registrar()
+}
+
+// fail keeps the first cause.
+func (q *queue) fail(err error) {
+	if err != nil && q.err == nil {
+		q.err = fmt.Errorf("from %v to %s: %w", q.card.offer, q.peerName, err)
+	}
+}
+
+func (q *queue) Receive(buffers []driver.Request) error {
+	for i := 0; i < len(buffers) && q.err == nil; i++ {
+		// As a Send it is never split.
+		if q.receives.Add([]driver.Request{{Addr: buffers[i].Addr, Len: buffers[i].Len, LocalKey: buffers[i].LocalKey}}) == 0 {
+			q.fail(fmt.Errorf("more than %d receives: %w", q.limits.Depth.Receive, syscall.ENOBUFS))
+		}
+	}
+	q.flushReceives()
+	return q.err
+}
+
+func (q *queue) Post(requests []driver.Request) (int, error) {
+	if q.err != nil {
+		return 0, q.err
+	}
+	n := q.transmits.Add(requests)
+	q.flushTransmits()
+	return n, q.err
+}
+
+func (q *queue) flushReceives() {
+	ops := q.stage(q.receives)
+	for i := range ops {
+		ops[i].Kind, ops[i].Flags = q.receiveKind, 0
+	}
+	q.post(q.receives, ops)
+}
+
+func (q *queue) flushTransmits() {
+	ops := q.stage(q.transmits)
+	for i := range ops {
+		op := &ops[i]
+		piece := q.transmits.Piece(op.ID)
+		op.Kind, op.Flags, op.Remote = q.kinds[piece.Op], 0, ofi.Remote{Addr: piece.RemoteAddr, Key: piece.RemoteKey}
+		switch {
+		case piece.Op == driver.Write:
+			op.Flags = q.writeFlags
+		case piece.Op == driver.Send && int(piece.Len) <= q.card.offer.InjectSize && !piece.OnGPU:
+			op.Flags = ofi.Inject
+		}
+	}
+	q.post(q.transmits, ops)
+}
+
+// stage fills in what sends and receives share, for each waiting piece.
+func (q *queue) stage(w *cardkit.Window) []ofi.Op {
+	first, end := w.Waiting()
+	if first == end || q.endpoint == nil || q.err != nil {
+		return nil
+	}
+	ops := q.ops[:end-first]
+	for i := range ops {
+		op := &ops[i]
+		op.ID, op.Peer, op.Tag = first+uint64(i), q.peer, q.tag
+		piece := w.Piece(op.ID)
+		op.Buffer = ofi.RegisteredAt(piece.Addr, int(piece.Len), piece.LocalKey)
+	}
+	return ops
+}
+
+// post leaves waiting what the provider has no room for, as it may until it has reached the peer.
+func (q *queue) post(w *cardkit.Window, ops []ofi.Op) {
+	if len(ops) == 0 {
+		return
+	}
+	n, err := q.endpoint.Post(ops)
+	if w.Posted(n); err != ofi.ErrAgain {
+		q.fail(err)
+	}
+}
+
+func (q *queue) Poll(sizes []int) (finished int, received []int, err error) {
+	if q.polls++; q.err == nil {
+		q.reap(q.polls%eventsEvery == 0)
+	}
+	finished, sizes = q.transmits.Retire(), q.receives.RetireSizes(sizes)
+	q.flushReceives()
+	q.flushTransmits()
+	return finished, sizes, q.err
+}
+
+// reap empties the completion queue. Events come first, so that what had arrived before the
+// connection ended is still delivered.
+func (q *queue) reap(withEvents bool) {
+	var ended, cause error
+	for more := withEvents && q.events != nil; more && ended == nil; {
+		var event ofi.Event
+		if event, more, ended = q.events.Poll(); more {
+			ended = ending(event)
+		}
+	}
+	for {
+		n, err := q.cq.Poll(q.completions[:])
+		for i := range n {
+			switch c := &q.completions[i]; {
+			case c.Err != nil:
+				if cause == nil || errors.Is(cause, ofi.ErrCanceled) { // others may be flushed ahead of the culprit
+					cause = c.Err
+				}
+			case c.Kind == q.receiveKind:
+				q.receives.Done(c.ID, c.Len)
+			case c.Kind != 0:
+				q.transmits.Done(c.ID, c.Len)
+			}
+		}
+		if n < len(q.completions) {
+			q.fail(cmp.Or(cause, ended, err))
+			return
+		}
+	}
+}
+
+func (q *queue) Arm(b *bell.Bell) bool {
+	if q.err != nil {
+		return false
+	}
+	if q.reap(true); q.transmits.Ready() || q.receives.Ready() || !q.sleepless && !q.maySleep() {
+		return false
+	}
+	if q.fail(q.watch.Arm(b)); q.sleepless || waiting(q.transmits) || waiting(q.receives) {
+		q.retry.Reset(retryPause)
+	}
+	return q.err == nil
+}
+
+func waiting(w *cardkit.Window) bool {
+	first, end := w.Waiting()
+	return first != end
+}
+
+func (q *queue) maySleep() bool {
+	safe, err := q.cq.TryWait()
+	if safe && q.events != nil {
+		safe, err = q.events.TryWait()
+	}
+	q.fail(err)
+	return safe
+}
+
+func (q *queue) Halt() {
+	q.fail(net.ErrClosed)
+	q.retry.Stop()
+	q.watch.Forget()
+	if q.endpoint == nil {
+		return
+	}
+	if err := q.endpoint.Close(); err != nil {
+		q.resources.Push(func() error { return err })
+	}
+}
+
+func (q *queue) Close() error {
+	q.Halt()
+	return q.resources.Close()
+}

@@ -1,0 +1,122 @@
+// Package oficard is the driver for libfabric's providers of cards: verbs, efa, cxi, and any
+// other that has no driver of its own. Each queue is one endpoint, so that closing it gives
+// every buffer back. That is a connected endpoint where the provider has them, and
+// otherwise a reliable datagram endpoint with a single peer.
+package oficard
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/weft/weft/endpoint/internal/cardkit"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/ofi"
+)
+
+type transport struct {
+	names []string
+
+	mu     sync.Mutex
+	all    []cardkit.Candidate[*card]
+	closed bool
+}
+
+// Open returns the transport over the named provider, or the reason why it cannot work here.
+// The provider's devices and addresses are those that it had at this moment.
+func Open(provider string, options driver.Options) (driver.Cards, error) {
+	return open(provider, traitsOf(provider), options)
+}
+
+func open(provider string, traits traits, options driver.Options) (driver.Cards, error) {
+	all, err := discover(provider, traits)
+	if err != nil {
+		return nil, err
+	}
+	t := &transport{names: options.Devices, all: all}
+	if _, err := t.Cards(driver.Route{}); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+func (t *transport) Cards(route driver.Route) (cards []driver.Card, reasons error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return nil, net.ErrClosed
+	}
+	all := slices.Clone(t.all)
+	slices.SortStableFunc(all, func(a, b cardkit.Candidate[*card]) int {
+		return cardkit.Suitability(b.Info.Addr.Addr(), route.Local) - cardkit.Suitability(a.Info.Addr.Addr(), route.Local)
+	})
+	if len(t.names) == 0 && route.Local.IsValid() {
+		// Over mere interfaces, data follows the handshake's route.
+		all = slices.DeleteFunc(all, func(c cardkit.Candidate[*card]) bool {
+			return c.Listens && !c.Card.traits.hardware && c.Info.Addr.Addr() != route.Local.Unmap()
+		})
+		if len(all) == 0 {
+			return nil, fmt.Errorf("the provider offers nothing on %v", route.Local)
+		}
+	}
+	chosen, reasons := cardkit.Choose(all, t.names, route)
+	for _, c := range chosen {
+		if err := c.Card.open(); err != nil {
+			reasons = errors.Join(reasons, fmt.Errorf("%s: %w", c.Info.Name, err))
+		} else {
+			cards = append(cards, c.Card)
+		}
+	}
+	if len(cards) == 0 {
+		return nil, reasons
+	}
+	return cards, nil
+}
+
+func (t *transport) Close() (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	for _, c := range t.all {
+		err = errors.Join(err, c.Card.resources.Close())
+	}
+	return err
+}
+
+// hostAddress returns addr with its subnet, and the name of the interface that has it.
+func hostAddress(addr netip.Addr) (netip.Prefix, string) {
+	links, _ := net.Interfaces() // without them the address stands alone
+	for _, link := range links {
+		addrs, _ := link.Addrs()
+		for _, a := range addrs {
+			if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr() == addr {
+				return prefix, link.Name
+			}
+		}
+	}
+	return netip.PrefixFrom(addr, addr.BitLen()), ""
+}
+
+func candidate(info *ofi.Info, traits traits, native driver.Ops) cardkit.Candidate[*card] {
+	c := cardkit.Candidate[*card]{Routable: true, Info: driver.Info{
+		Name:    info.Domain,
+		Detail:  fmt.Sprintf("provider %s %v, %v endpoints", info.Provider, info.ProviderVersion, info.Type),
+		Dialect: fmt.Sprintf("ofi/%s %v, protocol %d version %d", info.Provider, info.Type, info.Protocol, info.ProtocolVersion),
+		Speed:   int64(info.LinkSpeed), NUMA: numaNode(info.Domain), Native: native,
+	}}
+	if source, onIP := info.Source.AddrPort(); onIP {
+		prefix, link := hostAddress(source.Addr().WithZone(""))
+		c.Info.Addr, c.Listens = prefix, true
+		if link != "" {
+			c.Aliases = []string{link}
+		}
+		if prefix.Addr().Is6() {
+			c.Info.Dialect += ", over IPv6"
+		}
+	}
+	c.Card = &card{info: c.Info, offer: info, traits: traits}
+	return c
+}

@@ -1,0 +1,142 @@
+package verbsdriver
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/unwind"
+	"github.com/weft/weft/mr"
+	"github.com/weft/weft/verbs"
+)
+
+const (
+	// ackTimeout, with its retries, rides out about a second of silence.
+	ackTimeout = 134 * time.Millisecond
+	// greetingPatience is how long the dialer waits before it takes the greeting as lost.
+	greetingPatience = 3 * time.Second
+)
+
+// direct connects queue pairs from each other's numbers, which needs neither a listening
+// port nor, on InfiniBand, an IP address.
+//
+// A packet that reaches a queue pair before it is connected is dropped, at the cost of an
+// ackTimeout or, if its host is slow, of the connection. The dialer sends first, so it waits
+// for one empty datagram, the greeting, by which the listener says that it is connected.
+type direct struct {
+	q       *queue
+	dialer  bool
+	own     half
+	qkey    uint32
+	path    verbs.Path
+	greeter unwind.Stack // holds the two below, until the greeting is over
+	cq      *verbs.CQ
+	qp      *verbs.QP
+}
+
+// A half is the Address of a direct queue.
+type half struct {
+	GID                verbs.GID
+	QP, PSN, GreeterQP uint32
+	LID, MTU, Reads    uint16
+}
+
+func (a half) peer(qp uint32) verbs.Peer {
+	return verbs.Peer{GID: a.GID, LID: a.LID, QP: qp, PSN: a.PSN, MTU: int(a.MTU), Reads: int(a.Reads)}
+}
+
+func parseAddress(p []byte) (a half, err error) {
+	if n, err := binary.Decode(p, binary.LittleEndian, &a); err != nil || n != len(p) {
+		return a, fmt.Errorf("the peer's address has %d bytes instead of %d: %w", len(p), binary.Size(a), syscall.EINVAL)
+	}
+	return a, nil
+}
+
+func newDirect(q *queue, setup driver.Setup) (*direct, error) {
+	key := setup.Secret.Derive("verbs greeting")
+	j := &direct{
+		q: q, dialer: setup.Dialer, path: verbs.Path{Source: q.gid, Timeout: ackTimeout},
+		qkey: binary.LittleEndian.Uint32(key[:]) >> 1, // the top bit is for privileged users
+	}
+	q.resources.Push(j.leave)
+	own, err := q.qp.Peer(q.gid)
+	if err != nil {
+		return nil, err
+	}
+	j.own = half{GID: own.GID, QP: own.QP, PSN: own.PSN, LID: own.LID, MTU: uint16(own.MTU), Reads: uint16(own.Reads)}
+	if j.dialer {
+		return j, j.expectGreeting()
+	}
+	return j, nil
+}
+
+func (j *direct) address() []byte {
+	p, _ := binary.Append(nil, binary.LittleEndian, j.own) // every field has a fixed size
+	return p
+}
+
+func (j *direct) join(ctx context.Context, address []byte) (peer string, err error) {
+	defer func() { err = errors.Join(err, j.greeter.Close()) }()
+	far, err := parseAddress(address)
+	if err != nil {
+		return "its peer", err
+	}
+	peer = fmt.Sprintf("GID %v with MTU %d", far.GID, far.MTU)
+	if far.LID != 0 {
+		peer = fmt.Sprintf("LID %d, %s", far.LID, peer)
+	}
+	if err := j.q.qp.Connect(far.peer(far.QP), j.path); err != nil {
+		return peer, err
+	}
+	if !j.dialer {
+		if err := j.greet(far); err != nil {
+			return peer, err
+		}
+	}
+	// Should the greeting go astray, the first request will tell whether the path works.
+	patience, cancel := context.WithTimeout(ctx, greetingPatience)
+	defer cancel()
+	_, _ = j.cq.Wait(patience, make([]verbs.Completion, 1))
+	return peer, context.Cause(ctx)
+}
+
+func (j *direct) leave() error { return j.greeter.Close() }
+
+func (j *direct) openGreeter() (err error) {
+	d := j.q.device
+	if j.cq, err = d.native.NewCQ(2); j.greeter.Keep(j.cq, err) != nil {
+		return err
+	}
+	j.qp, err = d.pd.NewQP(verbs.QPConfig{Datagram: true, SendCQ: j.cq, Port: j.q.port.Number, SendDepth: 1, RecvDepth: 1, QKey: j.qkey})
+	return j.greeter.Keep(j.qp, err)
+}
+
+func (j *direct) expectGreeting() error {
+	header, err := mr.Pin(j.q.device.pd, make([]byte, verbs.DatagramHeader), mr.Local)
+	if j.greeter.Keep(header, err) != nil {
+		return err
+	}
+	if err := j.openGreeter(); err != nil {
+		return err
+	}
+	j.own.GreeterQP = j.qp.Number()
+	keys := header.Keys()
+	_, err = j.qp.PostRecv([]verbs.RecvRequest{{Local: verbs.Buffer{Addr: keys.Base, Len: verbs.DatagramHeader, Key: uint32(keys.Local)}}})
+	return err
+}
+
+func (j *direct) greet(far half) error {
+	to, err := j.q.device.pd.NewDestination(j.q.port.Number, far.peer(far.GreeterQP), j.qkey, j.path)
+	if j.greeter.Keep(to, err) != nil {
+		return err
+	}
+	if err := j.openGreeter(); err != nil {
+		return err
+	}
+	_, err = j.qp.PostSendTo(to, []verbs.SendRequest{{Op: verbs.Send, Flags: verbs.Signal}})
+	return err
+}
