@@ -15,7 +15,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/endpoint/internal/card"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/fakecard"
 	"github.com/weft/weft/internal/lifetime"
@@ -40,7 +39,7 @@ func withCards(cards driver.Cards) func(string) opener {
 		if name != "verbs" {
 			return openerOf(name)
 		}
-		return func(driver.Options) (driver.Transport, error) { return card.Adapt(cards), nil }
+		return onCards(func(driver.Options) (driver.Cards, error) { return cards, nil })
 	}
 }
 

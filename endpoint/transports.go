@@ -45,7 +45,7 @@ func onCards(open func(driver.Options) (driver.Cards, error)) opener {
 		if err != nil {
 			return nil, err
 		}
-		return card.Adapt(cards), nil
+		return card.Adapt(cards, options.Cache), nil
 	}
 }
 
@@ -108,7 +108,7 @@ func (e *Endpoint) probe(openerOf func(name string) opener) error {
 }
 
 func (e *Endpoint) openTransport(name string, open opener) (found []Device, err error) {
-	t, err := open(driver.Options{Devices: e.config.Devices})
+	t, err := open(driver.Options{Devices: e.config.Devices, Cache: e.config.Cache})
 	if err != nil {
 		return nil, err
 	}

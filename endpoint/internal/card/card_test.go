@@ -28,7 +28,7 @@ func newRig(t testing.TB, seed uint64, configs ...fakecard.Config) *rig {
 	t.Cleanup(func() { require.NoError(t, network.Check()) })
 	for i := range r.cards {
 		r.cards[i] = network.NewCard(configs[i%len(configs)])
-		r.transports[i] = Adapt(fakecard.Host{r.cards[i]})
+		r.transports[i] = Adapt(fakecard.Host{r.cards[i]}, mr.CacheConfig{})
 		t.Cleanup(func() { require.NoError(t, r.transports[i].Close()) })
 		devices, err := r.transports[i].Devices(driver.Route{})
 		require.NoError(t, err)

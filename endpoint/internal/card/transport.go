@@ -23,13 +23,14 @@ import (
 )
 
 // Adapt returns the transport over cards, which it takes over. The result is also a
-// [driver.Registering].
-func Adapt(cards driver.Cards) driver.Transport {
-	return &transport{cards: cards, caches: map[mr.Registrar]*mr.Cache{}}
+// [driver.Registering], with a cache of the given limits for each registrar.
+func Adapt(cards driver.Cards, cache mr.CacheConfig) driver.Transport {
+	return &transport{cards: cards, cache: cache, caches: map[mr.Registrar]*mr.Cache{}}
 }
 
 type transport struct {
 	cards driver.Cards
+	cache mr.CacheConfig
 
 	mu     sync.Mutex
 	caches map[mr.Registrar]*mr.Cache
@@ -71,7 +72,7 @@ func (t *transport) cacheOf(r mr.Registrar) *mr.Cache {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.caches[r] == nil {
-		t.caches[r] = mr.NewCache(r, mr.CacheConfig{})
+		t.caches[r] = mr.NewCache(r, t.cache)
 	}
 	return t.caches[r]
 }

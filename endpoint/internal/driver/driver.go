@@ -23,6 +23,8 @@ type Options struct {
 	// Devices limits the transport to these: device or interface names, or subnets.
 	// Names that mean nothing to it are ignored; if none is left, it fails to open.
 	Devices []string
+	// Cache limits the registration caches of a transport that has them.
+	Cache mr.CacheConfig
 }
 
 // A Transport is one way to reach peers. Its methods are safe from any goroutine.

@@ -15,6 +15,7 @@ import (
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/fakecard"
 	"github.com/weft/weft/endpoint/internal/traffic"
+	"github.com/weft/weft/mr"
 )
 
 var (
@@ -41,7 +42,7 @@ func newRig(t testing.TB, seed uint64, rails int, config fakecard.Config) *rig {
 		for range rails {
 			r.cards[side] = append(r.cards[side], network.NewCard(config))
 		}
-		transport := card.Adapt(r.cards[side])
+		transport := card.Adapt(r.cards[side], mr.CacheConfig{})
 		t.Cleanup(func() { require.NoError(t, transport.Close()) })
 		devices, err := transport.Devices(driver.Route{})
 		require.NoError(t, err)
