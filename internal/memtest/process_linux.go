@@ -45,24 +45,33 @@ func InChild(t *testing.T, body func()) {
 func runUnprivileged(child *exec.Cmd) (output []byte, err error) {
 	var starter sync.WaitGroup
 	starter.Go(func() {
-		runtime.LockOSThread()
-		for capability := range uintptr(unix.CAP_LAST_CAP + 1) {
-			if capability != unix.CAP_DAC_OVERRIDE {
-				_ = unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) // only root has any to drop
-			}
-		}
+		DropCapabilities()
 		output, err = child.CombinedOutput()
 	})
 	starter.Wait()
 	return output, err
 }
 
+// DropCapabilities denies root's powers, but to read files, to the processes that this
+// goroutine starts. It must end without unlocking its thread.
+func DropCapabilities() {
+	runtime.LockOSThread()
+	for capability := range uintptr(unix.CAP_LAST_CAP + 1) {
+		if capability != unix.CAP_DAC_OVERRIDE {
+			_ = unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0) // only root has any to drop
+		}
+	}
+}
+
 // DenyUserfaultfd makes that system call fail with EPERM in this process from now
 // on, as Docker's default profile does.
-func DenyUserfaultfd(t *testing.T) {
+func DenyUserfaultfd(t *testing.T) { DenyCall(t, unix.SYS_USERFAULTFD) }
+
+// DenyCall is DenyUserfaultfd for any system call.
+func DenyCall(t require.TestingT, number uint32) {
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // the number of the call
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_USERFAULTFD, Jf: 1},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: number, Jf: 1},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
 	}

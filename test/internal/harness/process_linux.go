@@ -16,15 +16,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/memtest"
 )
 
 // Process says how a peer starts. Starting is slow, so one with the zero value may have served
 // an earlier test, which it left with no leak.
 type Process struct {
-	Fresh      bool // it serves this test alone, and so may be changed for good
-	Env        []string
-	Namespaces uintptr // flags of clone(2)
-	Transport  string  // if not the test's
+	Fresh        bool // it serves this test alone, and so may be changed for good
+	Unprivileged bool // it has none of root's powers but to read files
+	Env          []string
+	Namespaces   uintptr // flags of clone(2)
+	Transport    string  // if not the test's
 }
 
 // A Peer is another process's part in a test.
@@ -48,7 +51,7 @@ var (
 // Spawn starts a peer that has opened nothing. It cannot outlive this process.
 func (s *Side) Spawn(how Process) *Peer {
 	s.Helper()
-	reusable := !how.Fresh && how.Env == nil && how.Namespaces == 0
+	reusable := !how.Fresh && !how.Unprivileged && how.Env == nil && how.Namespaces == 0
 	p := &Peer{owner: s}
 	if reusable {
 		select {
@@ -88,6 +91,9 @@ func start(t TB, how Process) *process {
 	go func() {
 		runtime.LockOSThread() // the peer dies with this thread
 		defer runtime.UnlockOSThread()
+		if how.Unprivileged {
+			memtest.DropCapabilities()
+		}
 		err := p.command.Start()
 		if started <- err; err == nil {
 			_ = p.command.Wait() // ProcessState has it

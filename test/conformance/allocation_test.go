@@ -1,0 +1,92 @@
+//go:build linux
+
+package conformance
+
+import (
+	"cmp"
+	"io"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/mr"
+	"github.com/weft/weft/test/internal/harness"
+)
+
+func TestAllocations(t *testing.T)     { harness.OnHost(t, operationsAllocateNothing) }
+func TestRDMAAllocations(t *testing.T) { harness.OnCards(t, operationsAllocateNothing) }
+
+var echo = harness.NewProc(func(s *Side, size int) {
+	buf := make([]byte, size)
+	n, err := s.Conn.Recv(s.Ctx, buf)
+	for ; err == nil; n, err = s.Conn.Recv(s.Ctx, buf) {
+		if err := s.Conn.Send(s.Ctx, buf[:n]); err != nil {
+			require.NoError(s, err)
+		}
+	}
+	require.Equal(s, io.EOF, err)
+})
+
+var mallocs = harness.NewFunc(func(*Side, None) uint64 {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.Mallocs
+})
+
+// countAllocations runs in a peer, since other tests allocate in this process.
+var countAllocations = harness.NewStep(func(s *Side) {
+	const largest = 2*mib + 1
+	conn, target := s.Pair(Config{})
+	whole, echoed := target.Alloc(largest, harness.Everything, 1), echo.Start(target, largest)
+	plain, registered := make([]byte, largest), s.Alloc(largest, mr.Local).Bytes()
+	batch := conn.NewBatch()
+	var failure error
+	note := func(_ uint64, err error) { failure = cmp.Or(failure, err) }
+	measure := func(name string, size int, op func()) {
+		runs := 200
+		if size > 64*kib {
+			runs = harness.Scale(100, 5)
+		}
+		testing.AllocsPerRun(runs/5, op) // queues and caches grow to their working size
+		before := mallocs.On(target, None{})
+		assert.Zero(s, testing.AllocsPerRun(runs, op), "%s of %d bytes", name, size)
+		if runs >= 200 { // asking takes some
+			assert.Less(s, mallocs.On(target, None{})-before, uint64(runs), "%s of %d bytes, at the target", name, size)
+		}
+		require.NoError(s, failure)
+	}
+
+	for _, size := range []int{64, 16 * kib, 300 * kib, largest} {
+		for _, buf := range [][]byte{plain[:size], registered[:size]} {
+			measure("Put", size, func() { note(0, conn.Put(s.Ctx, whole, buf)) })
+			measure("Get", size, func() { note(0, conn.Get(s.Ctx, buf, whole)) })
+		}
+		measure("Send and Recv", size, func() {
+			note(0, conn.Send(s.Ctx, plain[:size]))
+			_, err := conn.Recv(s.Ctx, plain)
+			note(0, err)
+		})
+	}
+	measure("FetchAdd", 8, func() { note(conn.FetchAdd(s.Ctx, whole, 1)) })
+	measure("CompareSwap", 8, func() { note(conn.CompareSwap(s.Ctx, whole, 1, 2)) })
+	measure("a batch, built each time,", 16*kib, func() {
+		batch.Reset()
+		for i := range 8 {
+			batch.Put(whole.Slice(4*i*kib, kib), plain[i*kib:][:kib])
+			batch.Get(registered[i*kib:][:kib], whole.Slice((4*i+2)*kib, kib))
+		}
+		note(0, batch.Start())
+		note(0, batch.Wait(s.Ctx))
+	})
+	require.NoError(s, conn.Close())
+	echoed()
+})
+
+func operationsAllocateNothing(t *Test) {
+	if harness.Race {
+		t.T.Skip("the race detector allocates, and empties sync.Pool at random")
+	}
+	countAllocations.On(t.Spawn(harness.Process{Fresh: true}), None{})
+}

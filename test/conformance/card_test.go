@@ -1,0 +1,110 @@
+//go:build linux
+
+package conformance
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/mr"
+	"github.com/weft/weft/test/internal/harness"
+)
+
+func TestRDMACard(t *testing.T) {
+	harness.OnCards(t, cardMovesRegisteredMemoryItself, plainSlicesAreCached, memlockLimitIsExplained)
+}
+
+// cardMovesRegisteredMemoryItself stops the target, so that no processor can copy for it.
+func cardMovesRegisteredMemoryItself(t *Test) {
+	conn, peer := t.Pair(Config{RequireRDMA: true})
+	whole, local := peer.Alloc(mib, harness.Everything, 1), t.Alloc(mib, mr.Local).Bytes()
+	require.NoError(t, conn.Get(t.Ctx, local, whole)) // the first use asks for the keys
+	peer.Stop()
+	for _, size := range []int{8, 5 * kib, mib} {
+		require.NoError(t, conn.Put(t.Ctx, whole, Seed(size).Fill(local[:size])))
+		clear(local)
+		require.NoError(t, conn.Get(t.Ctx, local[:size], whole))
+		Seed(size).Check(t, local[:size])
+	}
+	peer.Continue()
+	peer.Holds(whole, local)
+	stats := t.Endpoint.Stats()
+	require.Zero(t, stats.Transports[t.Transport].Unregistered)
+	require.Zero(t, stats.Cache.Misses+stats.Cache.Hits)
+}
+
+func plainSlicesAreCached(t *Test) {
+	conn, peer := t.Pair(Config{})
+	whole, buf := peer.Alloc(mib, harness.Everything, 1), Seed(2).Bytes(mib)
+	require.NoError(t, conn.Put(t.Ctx, whole, buf))
+	first := t.Endpoint.Stats().Cache
+	require.NotZero(t, first.Misses)
+
+	require.NoError(t, conn.Put(t.Ctx, whole, Seed(3).Fill(buf)))
+	peer.Holds(whole, buf)
+	require.NoError(t, conn.Get(t.Ctx, Seed(4).Fill(buf), whole))
+	Seed(3).Check(t, buf)
+	stats := t.Endpoint.Stats()
+	require.Equal(t, first.Misses, stats.Cache.Misses)
+	require.GreaterOrEqual(t, stats.Cache.Hits, first.Hits+2)
+	require.Zero(t, stats.Transports[t.Transport].Unregistered)
+}
+
+var liveUnderLimit = harness.NewProc(func(s *Side, addr string) {
+	limit := func(bytes uint64) {
+		require.NoError(s, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: bytes, Max: bytes}))
+	}
+	explained := func(err error, limit int64) *mr.MemlockError {
+		var refused *mr.MemlockError
+		require.ErrorAs(s, err, &refused)
+		require.Equal(s, limit, refused.Limit)
+		require.ErrorContains(s, err, "ulimit -l")
+		return refused
+	}
+	limit(8 * mib)
+	e, conn := s.Open(Config{}), s.Dial(addr)
+	var whole mr.Remote
+	raw := make([]byte, mr.RemoteSize)
+	_, err := conn.Recv(s.Ctx, raw)
+	require.NoError(s, errors.Join(err, whole.UnmarshalBinary(raw)))
+
+	before := e.Stats()
+	_, err = e.Register(make([]byte, 16*mib), mr.RemoteRead)
+	refused := explained(err, 8*mib)
+	require.GreaterOrEqual(s, refused.Requested, int64(16*mib))
+	require.Equal(s, before.PinnedBytes, refused.Pinned)
+	require.Equal(s, before.PinnedBytes, e.Stats().PinnedBytes)
+	require.Zero(s, e.Stats().Regions)
+
+	for range 6 { // idle entries of the cache must make way
+		require.NoError(s, conn.Put(s.Ctx, whole, make([]byte, mib)))
+	}
+	require.NotZero(s, e.Stats().Cache.Entries)
+	region := s.Register(make([]byte, 7*mib+mib/2-int(before.PinnedBytes)), mr.Local)
+	require.NoError(s, conn.Put(s.Ctx, whole, Seed(5).Bytes(whole.Len())), "with no room to register, it must be copied")
+	require.NoError(s, errors.Join(region.Close(), e.Close()))
+
+	limit(64 * kib)
+	if e, err = endpoint.Open(s.Expand(Config{})); err == nil {
+		_, err = e.Register(make([]byte, 16*mib), mr.RemoteRead)
+		require.NoError(s, e.Close())
+	}
+	explained(err, 64*kib)
+})
+
+func memlockLimitIsExplained(t *Test) {
+	t.Open(Config{})
+	done := liveUnderLimit.Start(t.Spawn(harness.Process{Unprivileged: true}), t.Listen())
+	region := t.Alloc(2*mib, mr.RemoteWrite)
+	if conn, err := t.Listener.Accept(t.Timeout(time.Minute)); err == nil { // otherwise the peer says why
+		raw, _ := region.Remote().MarshalBinary()
+		require.NoError(t, conn.Send(t.Ctx, raw))
+	}
+	done()
+	Seed(5).Check(t, region.Bytes())
+}
