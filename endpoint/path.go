@@ -32,6 +32,7 @@ type Rail struct {
 	Sent     uint64 // bytes
 	Received uint64
 	Failures uint64
+	Reason   string // why it last failed, or could not be connected
 }
 
 // A Rejection has the name of a Transport and the Reason why it is not used.
@@ -73,7 +74,7 @@ func (c *Conn) pathWith(stats session.Stats) Path {
 	p.Rails, p.Rejected = slices.Clone(p.Rails), slices.Clone(p.Rejected)
 	for i, state := range stats.Rails {
 		r := &p.Rails[i]
-		r.Up, r.Sent, r.Received, r.Failures = state.Up, state.Sent, state.Received, state.Failures
+		r.Up, r.Sent, r.Received, r.Failures, r.Reason = state.Up, state.Sent, state.Received, state.Failures, state.Reason
 	}
 	switch {
 	case stats.GPUDirect > 0:

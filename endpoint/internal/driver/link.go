@@ -136,4 +136,5 @@ type RailState struct {
 	Sent     uint64 // bytes of frames and of puts
 	Received uint64 // bytes of frames and of gets
 	Failures uint64
+	Reason   string // why it last failed, or could not be connected
 }

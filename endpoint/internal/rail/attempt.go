@@ -11,7 +11,7 @@ import (
 
 // An attempt is a goroutine that connects one epoch of a rail.
 type attempt struct {
-	cancel context.CancelFunc
+	cancel context.CancelCauseFunc
 	peer   chan []byte // takes the peer's address once
 
 	address  []byte // set before prepared
@@ -32,7 +32,7 @@ func (b *bond) setupOf(r *rail) driver.Setup {
 
 // dial starts an attempt with half, or with a new one if that is nil.
 func (b *bond) dial(r *rail, half driver.Pending) {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancelCause(context.Background())
 	a := &attempt{cancel: cancel, peer: make(chan []byte, 1)}
 	r.attempt, r.age = a, 0
 	device, setup := r.device, b.setupOf(r)
@@ -51,7 +51,7 @@ func (b *bond) dial(r *rail, half driver.Pending) {
 		case address := <-a.peer:
 			a.link, a.err = driver.Connect(ctx, half, address, setup)
 		case <-ctx.Done():
-			a.err = errors.Join(ctx.Err(), half.Close())
+			a.err = errors.Join(context.Cause(ctx), half.Close())
 		}
 	})
 }
@@ -66,24 +66,13 @@ func (a *attempt) give(address []byte) {
 // follow passes addresses to and from r's attempt, and takes its result. The rail counts as
 // closed only once that has ended, since it could still come up until then.
 func (b *bond) follow(r *rail) {
-	a, unwanted := r.attempt, r.peerClosed >= r.epoch
+	a := r.attempt
 	switch {
 	case a.ended.Load():
-		a.cancel()
-		r.attempt = nil
-		if a.err == nil && !unwanted && b.suits(a.link) {
-			b.adopt(r, a.link)
-			return
-		}
-		if a.err == nil {
-			if err := a.link.Close(); err != nil {
-				b.fail(r.explain(err))
-			}
-		}
-		b.markClosed(r)
+		b.conclude(r)
 		return
-	case unwanted:
-		a.cancel()
+	case r.peerClosed >= r.epoch:
+		a.cancel(errPeerClosed)
 	case r.peerOpen == r.epoch:
 		a.give(r.peerAddress)
 	}
@@ -91,4 +80,26 @@ func (b *bond) follow(r *rail) {
 		a.announced = true
 		b.announce(r)
 	}
+}
+
+func (b *bond) conclude(r *rail) {
+	link, cause := r.attempt.link, r.attempt.err
+	r.attempt.cancel(nil)
+	r.attempt = nil
+	switch {
+	case cause != nil:
+		b.markClosed(r, cause)
+		return
+	case r.peerClosed >= r.epoch:
+		cause = errPeerClosed
+	case !b.suits(link):
+		cause = errUnsuited
+	default:
+		b.adopt(r, link)
+		return
+	}
+	if err := link.Close(); err != nil {
+		b.fail(r.explain(err))
+	}
+	b.markClosed(r, cause)
 }

@@ -258,7 +258,7 @@ func (b *bond) Close() (err error) {
 	}
 	for _, r := range b.rails {
 		if r.attempt != nil {
-			r.attempt.cancel()
+			r.attempt.cancel(net.ErrClosed)
 		}
 		if r.link != nil {
 			err = errors.Join(err, r.link.Close())

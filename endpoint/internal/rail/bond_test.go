@@ -150,6 +150,7 @@ func TestASilentRailIsDroppedAndUsedAgain(t *testing.T) {
 			before := states(ends[0])[victim]
 			assert.False(t, before.Up)
 			assert.EqualValues(t, 1, before.Failures)
+			assert.NotEmpty(t, before.Reason)
 
 			r.cards[0][victim].Plug()
 			awaitUp(t, ends, 0b11)

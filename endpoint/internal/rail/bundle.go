@@ -12,6 +12,7 @@
 package rail
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,7 +63,7 @@ func (d *bundle) Prepare(setup driver.Setup) (driver.Pending, error) {
 	for i, r := range h.bond.rails {
 		var err error
 		if h.halves[i], err = prepare(r.device, h.bond.setupOf(r)); err != nil {
-			h.failures = errors.Join(h.failures, r.explain(err))
+			h.failures, r.totals.Reason = errors.Join(h.failures, r.explain(err)), err.Error()
 		}
 		prepared = prepared || err == nil
 	}
@@ -119,7 +120,7 @@ func (h *half) Connect(ctx context.Context, peer []byte) (driver.Link, error) {
 	}
 	for i, r := range b.rails {
 		if h.halves[i] == nil || addresses[i].epoch != firstEpoch {
-			b.announce(r)
+			r.totals.Reason = cmp.Or(r.totals.Reason, errPeerClosed.Error())
 			continue
 		}
 		b.dial(r, h.halves[i])

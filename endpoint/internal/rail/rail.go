@@ -26,6 +26,8 @@ const (
 var (
 	errSilent     = errors.New("it fell silent while other rails were heard")
 	errPeerClosed = errors.New("the peer closed it")
+	errTimedOut   = errors.New("connecting timed out")
+	errUnsuited   = errors.New("it can carry less than the other rails")
 )
 
 // A rail is one pair of devices. It is up if it has a link, connecting if it has an attempt,
@@ -81,7 +83,7 @@ func (b *bond) tick() {
 	for _, r := range b.rails {
 		r.age++
 		if r.attempt != nil && r.age > attemptTicks {
-			r.attempt.cancel()
+			r.attempt.cancel(errTimedOut)
 		}
 		if r.link == nil {
 			continue
@@ -117,7 +119,7 @@ func (b *bond) drop(r *rail, cause error) {
 	r.connection, r.stranded = connection{}, true
 	r.totals.Failures++
 	b.up &^= r.bit
-	b.markClosed(r)
+	b.markClosed(r, cause)
 	if b.up == 0 {
 		b.fail(fmt.Errorf("no rail is left: %w", r.explain(cause)))
 	} else if b.home == r {
@@ -126,7 +128,8 @@ func (b *bond) drop(r *rail, cause error) {
 	b.status.Moved, b.troubled = true, true
 }
 
-func (b *bond) markClosed(r *rail) {
+func (b *bond) markClosed(r *rail, cause error) {
+	r.totals.Reason = cause.Error()
 	r.age, r.backoff = 0, min(max(2*r.backoff, 1), maxPatience)
 	if r.totals.Failures > 0 {
 		r.backoff = min(r.backoff, maxBackoff)

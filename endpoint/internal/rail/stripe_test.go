@@ -73,7 +73,7 @@ func idleBond(t testing.TB, infos []driver.Info) (oneSidedBond, []*idleLink) {
 	}
 	b := newBond(d, driver.Setup{})
 	for i, r := range b.rails {
-		r.attempt = &attempt{cancel: func() {}, link: links[i]}
+		r.attempt = &attempt{cancel: func(error) {}, link: links[i]}
 		r.attempt.ended.Store(true)
 	}
 	require.NoError(t, b.start([]driver.Link{links[0]}))
