@@ -9,6 +9,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"time"
 
@@ -25,6 +26,9 @@ func main() {
 }
 
 func direct() {
+	if *duration <= 0 {
+		log.Fatal("-duration must be positive")
+	}
 	store := job.Must(os.MkdirTemp(*dir, "blobstore"))
 	server := job.Start("server", "-dir", store)
 	addr := job.Read[addresses](server)

@@ -1,0 +1,8 @@
+// Package examples holds programs that use only weft's public API. Run one with
+//
+//	go run ./examples/NAME
+//
+// Hello is the shortest. Blobstore, kvcache and weights are whole jobs, with their faults:
+// each starts its own processes on this host and checks every byte. They take -transport to
+// choose the path, and -small to run in a second or two.
+package examples
