@@ -1,0 +1,96 @@
+package install
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/test/internal/harness"
+)
+
+const module = "github.com/weft/weft"
+
+// firstProgram returns the first block of Go in the README of a source tree.
+func firstProgram(t *testing.T, tree string) string {
+	readme, err := os.ReadFile(filepath.Join(tree, "README.md"))
+	require.NoError(t, err)
+	_, rest, _ := strings.Cut(string(readme), "```go\n")
+	program, _, found := strings.Cut(rest, "```")
+	require.True(t, found, "README.md has no block of Go")
+	return program
+}
+
+func TestREADMEQuotesHello(t *testing.T) {
+	hello, err := os.ReadFile("../../examples/hello/main.go")
+	require.NoError(t, err)
+	require.Equal(t, string(hello), firstProgram(t, "../.."))
+}
+
+// offline returns a shell in the checkout whose go command gets other modules from the module
+// cache alone, and installs into bin.
+func offline(t *testing.T) (sh shell, bin string) {
+	sh, bin = inCheckout(t), t.TempDir()
+	if testing.Short() {
+		t.Skip("compiles weft again")
+	}
+	if _, err := os.Stat(filepath.Join(sh.dir, ".git")); err != nil {
+		t.Skip("installs what is committed, and so needs a git checkout")
+	}
+	sh.run("go", "mod", "download")
+	cache := filepath.Join(sh.run("go", "env", "GOMODCACHE"), "cache", "download")
+	sh.env = []string{"GOPROXY=file://" + cache, "GOSUMDB=off", "GOWORK=off", "GOFLAGS=-modcacherw -buildvcs=false", "GOBIN=" + bin}
+	return sh, bin
+}
+
+// newProject returns a shell in a new module that holds program.
+func newProject(sh shell, program string) shell {
+	sh = sh.in(sh.t.TempDir())
+	require.NoError(sh.t, os.WriteFile(filepath.Join(sh.dir, "main.go"), []byte(program), 0o600))
+	sh.run("go", "mod", "init", "hello")
+	return sh
+}
+
+func checkInstalled(project shell, bin string) {
+	best := "socket"
+	if harness.Cgo {
+		best = "ofi/shm"
+	}
+	require.Equal(project.t, "hello, weft! (over "+best+")", project.run("go", "run", "."))
+	require.Contains(project.t, project.run(filepath.Join(bin, "weftbench"), "info"), best)
+}
+
+func TestFromGit(t *testing.T) {
+	const version = "v0.999.0"
+	t.Parallel()
+	sh, bin := offline(t)
+	origin := t.TempDir()
+	sh.run("git", "clone", "--quiet", "--no-local", "--depth=1", ".", origin)
+	sh.in(origin).run("git", "tag", "--no-sign", version)
+
+	// A module cache of its own keeps the made-up version out of the user's.
+	sh.env = append(sh.env, "GOMODCACHE="+t.TempDir(), "GONOPROXY="+module, "GIT_ALLOW_PROTOCOL=file",
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+origin+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+	project := newProject(sh, firstProgram(t, origin))
+	project.run("go", "install", module+"/bench/weftbench@"+version)
+	project.run("go", "get", module+"/endpoint@"+version)
+	checkInstalled(project, bin)
+}
+
+func TestFromArchive(t *testing.T) {
+	t.Parallel()
+	sh, bin := offline(t)
+	downloads := sh.in(t.TempDir())
+	archive := sh.run(filepath.Join(sh.dir, "ci", "dist"), downloads.dir)
+	downloads.run("sha256sum", "--check", archive+".sha256")
+	downloads.run("tar", "xzf", archive)
+	tree := strings.TrimSuffix(archive, ".tar.gz")
+
+	sh.in(tree).run("go", "install", "./bench/weftbench")
+	project := newProject(sh, firstProgram(t, tree))
+	project.run("go", "mod", "edit", "-replace", module+"="+tree)
+	project.run("go", "get", module+"/endpoint")
+	checkInstalled(project, bin)
+}
