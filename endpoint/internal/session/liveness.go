@@ -12,11 +12,11 @@ import (
 // liveness finds a silent peer. Silence is counted in ticks, so that time for which this
 // process was itself stopped is not held against the peer.
 type liveness struct {
-	ticker   *time.Timer
-	heard    bool // since the last tick
-	silence  time.Duration
-	activity uint64 // at the last tick
-	rested   bool
+	ticker     *time.Timer
+	heard      bool // since the last tick
+	silence    time.Duration
+	tickedWhen uint64 // the session's activity
+	rested     bool
 }
 
 func (s *Session) tick() {
@@ -52,12 +52,15 @@ func (s *Session) tick() {
 	s.kick()
 }
 
+// activity grows with everything but heartbeats.
+func (s *Session) activity() uint64 { return s.work + s.spent + s.received }
+
 // restIfIdle gives memory back after a tick in which only heartbeats moved.
 func (s *Session) restIfIdle() {
-	activity := s.work + s.spent + s.received
-	idle := activity == s.activity && !s.hasOutput() && !s.unflushed && s.rest == nil &&
+	activity := s.activity()
+	idle := activity == s.tickedWhen && !s.hasOutput() && !s.unflushed && s.rest == nil &&
 		s.loans.Len() == 0 && s.settling.Len() == 0 && s.tail.kind == 0
-	if s.activity = activity; !idle {
+	if s.tickedWhen = activity; !idle {
 		s.rested = false
 		return
 	}

@@ -22,6 +22,7 @@ type op struct {
 	inQueue  node[op] // while it has a message to send, or waits for one
 
 	wake         chan struct{}
+	swept        <-chan struct{} // its context's, if the sweep watches that
 	parked, done bool
 	// pending counts what must end before the caller has its memory back.
 	pending   int
@@ -119,12 +120,7 @@ func (s *Session) finish(o *op) {
 		o.graceEnds.Stop()
 		o.graceEnds = nil
 	}
-	if o.parked {
-		o.parked = false
-		s.parked--
-		s.woken++
-		o.wake <- struct{}{}
-	}
+	s.unpark(o)
 }
 
 // run waits for o to finish, and stops it if ctx ends first.

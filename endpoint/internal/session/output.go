@@ -17,6 +17,7 @@ type output struct {
 
 	frame []byte // the link's room
 	used  int
+	full  bool // the link last had none
 
 	unflushed bool // the link has frames that it has not been asked to send, or could not
 	spoke     bool // since the last tick
@@ -26,12 +27,14 @@ type output struct {
 	burst     bool
 	burstEnds instant
 	holding   bool // messages are being packed
+	held      int
 	heldAt    instant
 }
 
 const (
 	// packSize is how much is packed before it is sent regardless.
-	packSize = 32 << 10
+	packSize  = 32 << 10
+	groupSize = 32
 	// frameSlack keeps payloads at a round size, with room for a few heads.
 	frameSlack = 128
 	// A send counts as following another if it comes sooner than that one took, within these bounds.
@@ -59,10 +62,10 @@ func (s *Session) openFrame(size int) bool {
 		return true
 	}
 	s.commit(driver.Buffer{})
-	if s.frame = s.link.Reserve(size); s.frame == nil {
-		s.armed = false
-	}
-	return s.frame != nil
+	s.frame = s.link.Reserve(size)
+	s.full = s.frame == nil
+	s.armed = s.armed && !s.full
+	return !s.full
 }
 
 func (s *Session) commit(tail driver.Buffer) {
@@ -114,7 +117,7 @@ func (s *Session) flush() {
 		s.unflushed = !s.link.Flush()
 		s.armed = s.armed && !s.unflushed
 	}
-	s.holding = false
+	s.holding, s.held = false, 0
 }
 
 // dispatch follows a Send that has written its message. A lone message leaves at once. One that
@@ -130,6 +133,10 @@ func (s *Session) dispatch() {
 			s.remind(at, true)
 		}
 	case s.holding:
+		// The peer can answer these while the other woken goroutines write theirs.
+		if s.held++; s.held >= groupSize && s.woken >= groupSize/2 {
+			s.flush()
+		}
 	case s.woken > 0: // they are likely to send too, and the last to leave will see to it
 		s.holdOutput(now(), true)
 	default:
@@ -139,8 +146,8 @@ func (s *Session) dispatch() {
 
 func (s *Session) dispatchFirst() {
 	var start instant
-	if s.burst {
-		if start = now(); start < s.burstEnds {
+	if backlog := s.rest != nil; s.burst || backlog { // a server with more requests has more answers
+		if start = now(); start < s.burstEnds || backlog && start < s.burstEnds+maxSpin {
 			s.holdOutput(start, true)
 			return
 		}

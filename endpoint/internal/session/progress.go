@@ -17,8 +17,6 @@ type progress struct {
 	// lookout stands for a receive that is the only call. It is done as soon as there is a frame, from
 	// which that receive mostly takes its message, with none of the bookkeeping of an op.
 	lookout op
-	parked  int
-	woken   int
 	armed   bool
 
 	alarmAt instant // zero if the alarm is not set
@@ -28,6 +26,7 @@ type progress struct {
 	forOthers bool // of the last poll
 	// calls counts the program's calls since the alarm was set or the link armed.
 	calls int
+	parking
 	spinning
 }
 
@@ -36,6 +35,7 @@ const (
 	packAlarm = 80 * time.Microsecond // in place of gapAlarm while output is being held back
 	eagerGaps = 128
 	busyCalls = 8
+	manyCalls = 64
 )
 
 // instant is monotonic time.
@@ -47,13 +47,13 @@ func now() instant { return time.Since(epoch) }
 
 // await reports whether o finished before done was closed.
 func (s *Session) await(o *op, done <-chan struct{}) bool {
-	if !o.done && s.woken == 0 && (s.poller == nil || s.poller == &s.idle) {
-		if s.spin(o, done) && !o.done {
+	for first := true; !o.done && (first || !closed(done)); first = false {
+		if s.woken == 0 && (s.poller == nil || s.poller == &s.idle) && s.spin(o, done) && !o.done {
 			s.sleep()
 		}
-	}
-	if !o.done {
-		s.park(o, done)
+		if !o.done {
+			s.park(o, done, first)
+		}
 	}
 	return o.done
 }
@@ -63,35 +63,13 @@ func (s *Session) lookOut() bool {
 	if s.attended() || !s.ops.active.empty() || s.rest != nil || s.recvErr != nil {
 		return false
 	}
+	if s.calls > manyCalls { // frames keep coming, so the spin may never look at the clock
+		s.remind(now(), !s.holding)
+		s.calls = busyCalls
+	}
 	s.lookout.receiving, s.lookout.done = true, false
 	s.spin(&s.lookout, nil)
 	return s.lookout.done && !s.ended()
-}
-
-func (s *Session) park(o *op, done <-chan struct{}) {
-	o.parked = true
-	s.parked++
-	s.mu.Unlock()
-	woke := true
-	if done == nil {
-		<-o.wake
-	} else {
-		select {
-		case <-o.wake:
-		case <-done:
-			woke = false
-		}
-	}
-	s.mu.Lock()
-	if o.parked {
-		o.parked = false
-		s.parked--
-		return
-	}
-	s.woken--
-	if !woke {
-		<-o.wake
-	}
 }
 
 func (s *Session) attended() bool { return s.poller != nil || s.woken > 0 || s.ended() }

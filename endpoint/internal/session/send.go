@@ -154,7 +154,7 @@ func (s *Session) pumpSends() {
 	for turnEnds := s.work + turnSize; !s.sendQueue.empty(); {
 		o, work := s.sendQueue.first(), s.work
 		for s.work < turnEnds && o.canSend() && s.sendSome(o) {
-			if s.packed() >= packSize {
+			if s.packed() >= packSize && !s.full {
 				s.flush()
 			}
 		}

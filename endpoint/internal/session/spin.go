@@ -26,6 +26,7 @@ type spinning struct {
 
 const (
 	maxSpin       = 100 * time.Microsecond
+	bulkSpin      = 500 * time.Microsecond
 	yieldEvery    = 16 * time.Microsecond
 	switched      = 1200 * time.Nanosecond // a yield that takes longer ran another thread
 	hogged        = 1500 * time.Microsecond
@@ -91,6 +92,15 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 	return !s.attended()
 }
 
+// patience is how long to poll in vain. A large transfer shows no progress for a while, and
+// sleeping in the middle of it would make the peer pay for a wake-up with every packet.
+func (s *Session) patience() time.Duration {
+	if s.tail.kind != 0 || s.loans.Len() > 0 || s.large.segments > 0 {
+		return bulkSpin
+	}
+	return s.budget
+}
+
 // pace is the state of one spin.
 type pace struct {
 	looked, moved, yielded instant
@@ -111,7 +121,7 @@ func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 		s.quickPolls = at-p.looked < quickPoll*time.Duration(1+p.stride)
 	}
 	p.looked, p.stride = at, 0
-	if !progressed && (at-p.moved >= s.budget || at < s.banUntil || o == &s.lookout && at-p.moved >= lookoutTime) {
+	if !progressed && (at-p.moved >= s.patience() || at < s.banUntil || o == &s.lookout && at-p.moved >= lookoutTime) {
 		return false
 	}
 

@@ -46,6 +46,11 @@ type initiator struct {
 	// Segments that await an answer, in the order in which the peer will give them.
 	puts, gets, atomics ring.Ring[segment]
 	putsDone            uint64
+
+	// A small message waits for all that the link holds. So for this many more bytes, large
+	// transfers keep less in flight, in smaller segments.
+	yielding          int
+	chatter, smallOps uint64
 }
 
 const (
@@ -54,6 +59,9 @@ const (
 	// turnSize is how many bytes one op, or one push, moves before others have a turn.
 	turnSize = 512 << 10
 	wordSize = 8
+
+	yieldingBytes   = 64 << 20
+	yieldingSegment = 256 << 10
 )
 
 // Transfer puts local to remote, or gets it from there.
@@ -123,11 +131,27 @@ func (s *Session) queuePieces(o *op, size int) {
 	o.lane = &s.large
 	if size <= smallOp {
 		o.lane = &s.small
+		s.smallOps++
 	}
 	o.lane.ops.pushBack(&o.inLane, o)
 }
 
-func (s *Session) open(l *lane) bool { return l.bytes < s.limits.Window && l.segments < maxSegments }
+func (s *Session) open(l *lane) bool {
+	window := s.limits.Window
+	if s.yielding > 0 && l == &s.large {
+		window /= 4
+	}
+	return l.bytes < window && l.segments < maxSegments
+}
+
+// noticeChatter makes large transfers yield for a while if other traffic shares the link with them.
+func (s *Session) noticeChatter() {
+	if chatter := s.spent + s.received + s.smallOps; chatter != s.chatter {
+		if s.chatter = chatter; s.large.segments > 0 {
+			s.yielding = yieldingBytes
+		}
+	}
+}
 
 func (s *Session) hasPieces() bool {
 	return !s.small.ops.empty() && s.open(&s.small) || !s.large.ops.empty() && s.open(&s.large)
@@ -135,6 +159,7 @@ func (s *Session) hasPieces() bool {
 
 // issuePieces cuts pieces into segments until the lanes are full.
 func (s *Session) issuePieces() {
+	s.noticeChatter()
 	for _, l := range [...]*lane{&s.small, &s.large} {
 		for !l.ops.empty() && s.open(l) {
 			o := l.ops.first()
@@ -165,6 +190,10 @@ func (s *Session) issueSegment(o *op) bool {
 		}
 	}
 	size := p.local.Len() - o.issued
+	if s.yielding > 0 {
+		size = min(size, yieldingSegment)
+		s.yielding -= size
+	}
 	if keys.usable() {
 		size = min(size, driver.MaxPiece)
 	} else {
