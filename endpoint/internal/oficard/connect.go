@@ -86,6 +86,8 @@ func (q *queue) Connect(ctx context.Context, peer []byte) (err error) {
 		q.peerName = fmt.Sprintf("%.80q", ofi.Address(peer).String())
 	}
 	switch {
+	case q.peers != nil && len(peer) != len(q.address): // a provider reads its own size
+		err = fmt.Errorf("the peer's address has %d bytes instead of %d: %w", len(peer), len(q.address), syscall.EINVAL)
 	case q.peers != nil:
 		q.peer, err = q.peers.Insert(peer)
 	case q.listener != nil:

@@ -2,6 +2,7 @@ package oficard
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -33,6 +34,8 @@ func traitsOf(provider string) traits {
 		return traits{hardware: true, oneSided: true, types: datagram}
 	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU
 		return traits{hardware: true, types: datagram}
+	case "sockets": // each of its listeners would cost two more threads
+		return traits{types: datagram}
 	}
 	return traits{types: append(connected, datagram...)}
 }
@@ -77,14 +80,23 @@ func discover(provider string, t traits) (all []cardkit.Candidate[*card], reason
 		}
 		native := t.nativeOps(queries[len(queries)-1])
 		for _, info := range found {
-			// A link-local address means nothing to the peer without its own zone.
-			if source, _ := info.Source.AddrPort(); !source.Addr().IsLinkLocalUnicast() {
+			if reachable(info) {
 				all = append(all, candidate(info, t, native(info.Domain)))
 			}
+		}
+		if len(all) == 0 {
+			return nil, fmt.Errorf("%v has no routable IP address; give its interface one", found[0])
 		}
 		return all, nil
 	}
 	return nil, reasons
+}
+
+// reachable leaves out link-local addresses, which mean nothing to a peer without its own
+// zone, and the InfiniBand addresses that verbs also offers, even on RoCE.
+func reachable(info *ofi.Info) bool {
+	source, onIP := info.Source.AddrPort()
+	return onIP && !source.Addr().IsLinkLocalUnicast() || !onIP && info.Type == ofi.RDM
 }
 
 // nativeOps returns what the card behind each of q's domains does by itself.

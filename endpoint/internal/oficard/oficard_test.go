@@ -56,7 +56,8 @@ func TestContractOnSoftwareProviders(t *testing.T) {
 		provider string
 		traits   traits
 	}{
-		"as a user gets it":    {"sockets", traitsOf("sockets")},
+		"connected":            {"tcp", traitsOf("tcp")},
+		"sockets":              {"sockets", traitsOf("sockets")},
 		"datagrams as on efa":  {"tcp;ofi_rxm", traits{types: traitsOf("efa").types}},
 		"one-sided, as on cxi": {"tcp;ofi_rxm", traits{oneSided: true, types: traitsOf("cxi").types}},
 	} {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/verbs"
@@ -19,7 +18,6 @@ type device struct {
 	native    *verbs.Device
 	info      verbs.DeviceInfo
 	pd        *verbs.PD
-	doubtful  bool // a port has gone down; only for the goroutine
 
 	mu     sync.Mutex
 	ports  []verbs.PortInfo // none after a fault
@@ -55,46 +53,38 @@ func openDevice(name string) (_ *device, err error) {
 
 // watch leaves events of queue pairs alone: their requests fail, which says as much.
 func (d *device) watch(ctx context.Context) {
-	var fault error
-	for fault == nil {
-		switch event, err := d.nextEvent(ctx); {
+	for {
+		switch event, err := d.native.NextEvent(ctx); {
 		case ctx.Err() != nil:
 			return
-		case errors.Is(err, context.DeadlineExceeded):
-			if names, err := verbs.Names(); err == nil && !slices.Contains(names, d.info.Name) {
-				fault = fmt.Errorf("%s was removed: %w", d.info.Name, syscall.ENODEV)
-			}
-		case err != nil:
-			fault = err
-		case event.Type == verbs.DeviceFatal:
-			fault = fmt.Errorf("%s failed or was removed: %w", d.info.Name, syscall.ENODEV)
+		case err != nil, event.Type == verbs.DeviceFatal:
+			d.update(func() error { return errors.Join(d.gone(), err) })
+			return
 		case event.Port != 0:
-			d.doubtful = event.Type == verbs.PortDown || d.doubtful && event.Type != verbs.PortUp
 			d.refresh()
 		}
 	}
-	d.update(func() error { return fault })
 }
 
-// nextEvent gives up now and then while a port is down. Some drivers announce their device's
-// removal with no other event than that.
-func (d *device) nextEvent(ctx context.Context) (verbs.Event, error) {
-	if d.doubtful {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, 500*time.Millisecond)
-		defer cancel()
-	}
-	return d.native.NextEvent(ctx)
+func (d *device) gone() error {
+	return fmt.Errorf("%s failed or was removed: %w", d.info.Name, syscall.ENODEV)
 }
 
+// refresh reads the ports again. Soft-RoCE announces its removal only as a change to them.
 func (d *device) refresh() {
 	d.update(func() error {
-		// A query can fail for want of a descriptor. Only an event condemns the device.
 		if ports, err := d.native.Ports(); err == nil {
 			d.ports = ports
+		} else if d.unlisted() { // the query may just have lacked a descriptor
+			return d.gone()
 		}
 		return nil
 	})
+}
+
+func (d *device) unlisted() bool {
+	names, err := verbs.Names()
+	return err == nil && !slices.Contains(names, d.info.Name)
 }
 
 // update applies a change, whose error is the device's end, and fails the queues that it strands.
