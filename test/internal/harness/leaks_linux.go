@@ -91,8 +91,8 @@ func Goroutines() (stacks []string) {
 	return stacks
 }
 
-// Descriptors describes the open ones, but for those that lead to peers, and the two that
-// librdmacm keeps for good for each device.
+// Descriptors describes the open ones, but for those that lead to peers, the GPU driver's,
+// and the two that librdmacm keeps for good for each device.
 func Descriptors() (open []string) {
 	const folder, deviceEvents = "/proc/self/fd/", "anon_inode:[infinibandevent]"
 	entries, _ := os.ReadDir(folder)
@@ -103,6 +103,7 @@ func Descriptors() (open []string) {
 		_, toPeer := peerPipes.Load(target)
 		switch descriptor := "descriptor " + entry.Name() + " " + target; {
 		case err != nil || toPeer || strings.Contains(target, "pidfd") || strings.HasSuffix(target, "testlog.txt"):
+		case strings.HasPrefix(target, "/dev/nvidia"):
 		case strings.HasPrefix(target, "/dev/infiniband/uverbs"):
 			devices++
 		case target == deviceEvents:
