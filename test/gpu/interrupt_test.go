@@ -23,20 +23,20 @@ func TestCancelGivesMemoryBack(t *testing.T) {
 		local, remote := p.here(onGPU, room, 1), p.there(onGPU, room, 2)
 		marker, cancelled := pattern(3, room), 0
 		for i := range 16 {
-			ctx, cancel := context.WithTimeout(p.ctx, 20*time.Microsecond<<(i/2))
+			ctx, cancel := context.WithTimeout(p.Ctx, 20*time.Microsecond<<(i/2))
 			var err error
 			if i%2 == 0 {
-				err = p.conn.GetSpan(ctx, local, remote.Handle)
+				err = p.Conn.GetSpan(ctx, local, remote.Handle)
 			} else {
-				err = p.conn.PutSpan(ctx, p.there(onGPU, room, 0).Handle, local)
+				err = p.Conn.PutSpan(ctx, p.there(onGPU, room, 0).Handle, local)
 			}
 			cancel()
 			if err != nil {
 				require.ErrorIs(t, err, context.DeadlineExceeded)
 				cancelled++
 			}
-			require.NoError(t, p.write(local, marker))
-			require.NoError(t, p.conn.GetSpan(p.ctx, p.here(onGPU, 8, 0), remote.Handle)) // follows any late copy
+			require.NoError(t, write(local, marker))
+			require.NoError(t, p.Conn.GetSpan(p.Ctx, p.here(onGPU, 8, 0), remote.Handle)) // follows any late copy
 			p.holdsHere(local, marker)
 		}
 		assert.Positive(t, cancelled)
@@ -46,36 +46,34 @@ func TestCancelGivesMemoryBack(t *testing.T) {
 func TestCancelledReceiveConsumesNothing(t *testing.T) {
 	eachTransport(t, func(t *testing.T, p *pair) {
 		local, want := p.here(onGPU, room, 0), pattern(1, room)
-		sent := p.start("Send", p.there(onGPU, room, 1), nil)
+		sent := sending.Start(p.peer, p.there(onGPU, room, 1))
 		for patience := 50 * time.Microsecond; ; patience *= 2 {
-			ctx, cancel := context.WithTimeout(p.ctx, patience)
-			n, err := p.conn.RecvSpan(ctx, local)
+			ctx, cancel := context.WithTimeout(p.Ctx, patience)
+			n, err := p.Conn.RecvSpan(ctx, local)
 			cancel()
-			if !errors.Is(err, context.DeadlineExceeded) || p.ctx.Err() != nil {
+			if !errors.Is(err, context.DeadlineExceeded) || p.Ctx.Err() != nil {
 				require.NoError(t, err)
 				p.holdsHere(local.Slice(0, n), want)
 				break
 			}
 		}
-		require.NoError(t, sent())
+		sent()
 	})
 }
 
 func TestCancelledSendDeliversAllOrNothing(t *testing.T) {
 	eachTransport(t, func(t *testing.T, p *pair) {
 		local, remote := p.here(onGPU, room, 1), p.there(onGPU, room, 0)
-		var sum uint32
-		received := p.start("Recv", remote, &sum)
+		received := receiving.Start(p.peer, remote)
 		for seed := 1; ; seed++ {
 			want := pattern(seed, room)
-			require.NoError(t, p.write(local, want))
-			ctx, cancel := context.WithTimeout(p.ctx, 50*time.Microsecond<<seed)
-			err := p.conn.SendSpan(ctx, local)
+			require.NoError(t, write(local, want))
+			ctx, cancel := context.WithTimeout(p.Ctx, 50*time.Microsecond<<seed)
+			err := p.Conn.SendSpan(ctx, local)
 			cancel()
-			if !errors.Is(err, context.DeadlineExceeded) || p.ctx.Err() != nil {
+			if !errors.Is(err, context.DeadlineExceeded) || p.Ctx.Err() != nil {
 				require.NoError(t, err)
-				require.NoError(t, received())
-				assert.Equal(t, crc32.ChecksumIEEE(want), sum)
+				assert.Equal(t, crc32.ChecksumIEEE(want), received())
 				return
 			}
 		}
@@ -100,8 +98,8 @@ func untilFailure(operation func() error) (failure <-chan error) {
 // bothWays keeps a put and a get going, and returns a function that waits for their errors.
 func bothWays(p *pair, local mr.Span, remote mr.Remote) func() []error {
 	half := local.Length / 2
-	put := untilFailure(func() error { return p.conn.PutSpan(p.ctx, remote.Slice(0, half), local.Slice(0, half)) })
-	get := untilFailure(func() error { return p.conn.GetSpan(p.ctx, local.Slice(half, half), remote.Slice(half, half)) })
+	put := untilFailure(func() error { return p.Conn.PutSpan(p.Ctx, remote.Slice(0, half), local.Slice(0, half)) })
+	get := untilFailure(func() error { return p.Conn.GetSpan(p.Ctx, local.Slice(half, half), remote.Slice(half, half)) })
 	return func() []error { return []error{<-put, <-get} }
 }
 
@@ -111,7 +109,7 @@ func TestRegionClosesInMidTransfer(t *testing.T) {
 		for range 3 {
 			local, remote := p.here(onGPU, 2*room, 0), p.there(onGPU, 2*room, 0)
 			failures := bothWays(p, local, remote.Handle)
-			p.call("CloseRegion", remote, nil)
+			closing.On(p.peer, remote)
 			for _, err := range failures() {
 				require.ErrorIs(t, err, mr.ErrAccess)
 			}
@@ -126,14 +124,14 @@ func TestRegionClosesInMidTransfer(t *testing.T) {
 
 func TestNoPeerWritesAfterRegionClose(t *testing.T) {
 	eachTransport(t, func(t *testing.T, p *pair) {
-		var mine Part
-		require.NoError(t, p.Wrap("plain", &mine))
-		local, source := p.span(mine), p.there(onGPU, mine.Length, 1)
-		failure := untilFailure(func() error { return p.start("Put", Copy{mine.Handle, source}, nil)() })
+		local := wrap(p.Side, "plain").span()
+		refused := puttingUntilRefused.Start(p.peer, Copy{local.Remote(), p.there(onGPU, local.Length, 1)})
+		_, err := p.Conn.Recv(p.Ctx, nil)
+		require.NoError(t, err)
 		require.NoError(t, local.Region.Close())
 		marker := pattern(2, local.Length)
-		require.NoError(t, p.write(local, marker))
-		assert.ErrorContains(t, <-failure, mr.ErrAccess.Error())
+		require.NoError(t, write(local, marker))
+		refused()
 		p.holdsHere(local, marker)
 	})
 }
@@ -142,12 +140,12 @@ func TestEndpointClosesInMidTransfer(t *testing.T) {
 	eachTransport(t, func(t *testing.T, p *pair) {
 		local := p.here(onGPU, 2*room, 0)
 		failures := bothWays(p, local, p.there(onGPU, 2*room, 1).Handle)
-		require.NoError(t, p.endpoint.Close())
+		require.NoError(t, p.Endpoint.Close())
 		for _, err := range failures() {
 			assert.ErrorIs(t, err, net.ErrClosed)
 		}
 		marker := pattern(2, local.Length)
-		require.NoError(t, p.write(local, marker), "only the region's own Close frees it")
+		require.NoError(t, write(local, marker), "only the region's own Close frees it")
 		p.holdsHere(local, marker)
 	})
 }
@@ -155,8 +153,7 @@ func TestEndpointClosesInMidTransfer(t *testing.T) {
 func TestPeerDiesInMidTransfer(t *testing.T) {
 	eachTransport(t, func(t *testing.T, p *pair) {
 		failures := bothWays(p, p.here(onGPU, 2*room, 0), p.there(onGPU, 2*room, 0).Handle)
-		p.killed = true
-		require.NoError(t, p.process.Process.Kill())
+		p.peer.Kill()
 		for _, err := range failures() {
 			assert.ErrorIs(t, err, endpoint.ErrPeerLost)
 		}
@@ -171,7 +168,7 @@ func TestCallsWaitForASlowGPU(t *testing.T) {
 		for _, length := range []int{8, size} {
 			double.Stall.Set(true)
 			ended := make(chan error, 1)
-			go func() { ended <- p.conn.GetSpan(p.ctx, local.Slice(0, length), remote.Handle) }()
+			go func() { ended <- p.Conn.GetSpan(p.Ctx, local.Slice(0, length), remote.Handle) }()
 			time.Sleep(50 * time.Millisecond)
 			early := len(ended) > 0
 			double.Stall.Set(false)
@@ -190,15 +187,15 @@ func TestFailedCopyIsNeverASuccess(t *testing.T) {
 			local, remote := p.here(onGPU, room, 1), p.there(onHost, room, 0)
 			double.FailEvents.Set(true)
 			defer double.FailEvents.Set(false)
-			assert.ErrorContains(t, p.conn.PutSpan(p.ctx, remote.Handle, local), "copy from GPU 0")
+			assert.ErrorContains(t, p.Conn.PutSpan(p.Ctx, remote.Handle, local), "copy from GPU 0")
 			p.holdsThere(remote, make([]byte, room))
 		})
 	})
 	t.Run("there", func(t *testing.T) {
 		eachTransport(t, func(t *testing.T, p *pair) {
 			remote := p.there(onGPU, 8, 0)
-			p.call("SwitchOn", double.FailEvents, nil)
-			assert.ErrorIs(t, p.conn.Put(p.ctx, remote.Handle, pattern(1, 8)), endpoint.ErrPeerLost)
+			switchingOn.On(p.peer, double.FailEvents)
+			assert.ErrorIs(t, p.Conn.Put(p.Ctx, remote.Handle, pattern(1, 8)), endpoint.ErrPeerLost)
 		})
 	})
 }

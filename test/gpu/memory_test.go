@@ -5,12 +5,9 @@ package gpu_test
 import (
 	"bytes"
 	"errors"
-	"math/rand/v2"
 	"net"
 	"os"
 	"runtime"
-	"runtime/pprof"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -24,19 +21,13 @@ import (
 	"github.com/weft/weft/cgo/cuda/cudatest"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/test/gpu/double"
+	"github.com/weft/weft/test/internal/harness"
 )
 
-func TestMain(m *testing.M) {
-	if transport := os.Getenv(peerVariable); transport != "" {
-		os.Exit(runPeer(transport))
-	}
-	os.Exit(double.Main(m))
-}
-
-const everything = mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic
+const everything = harness.Everything
 
 // newFramework opens GPU 0 as a framework would, and checks at the end that nothing is left.
-func newFramework(t testing.TB) *cudatest.Framework {
+func newFramework(t harness.TB) *cudatest.Framework {
 	t.Cleanup(func() { assertNothingLeft(t) })
 	framework, err := cudatest.Open(0)
 	require.NoError(t, err)
@@ -44,11 +35,9 @@ func newFramework(t testing.TB) *cudatest.Framework {
 	return framework
 }
 
-func assertNothingLeft(t testing.TB) {
+func assertNothingLeft(t harness.TB) {
 	assert.EventuallyWithT(t, func(t *assert.CollectT) {
-		var stacks strings.Builder
-		assert.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 1))
-		assert.NotContains(t, stacks.String(), "weft/internal/gpu")
+		assert.Empty(t, harness.Goroutines())
 		if double.Loaded() != "" {
 			for kind, count := range double.Held() {
 				assert.Zero(t, count, kind)
@@ -57,12 +46,7 @@ func assertNothingLeft(t testing.TB) {
 	}, 10*time.Second, time.Millisecond)
 }
 
-// pattern repeats random bytes with a prime period, which is quick under the race detector too.
-func pattern(seed, size int) []byte {
-	period := make([]byte, 100_003)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(period)
-	return bytes.Repeat(period, size/len(period)+1)[:size:size]
-}
+func pattern(seed, size int) []byte { return harness.Seed(seed).Bytes(size) }
 
 func pointer(s mr.Span) uintptr { return s.Region.Memory().GPU.Addr + uintptr(s.Offset) }
 

@@ -4,23 +4,23 @@ package gpu_test
 
 import (
 	"bytes"
-	"context"
-	"errors"
-	"fmt"
 	"hash/crc32"
-	"io"
-	"net/rpc"
-	"os"
-	"sync"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/cgo/cuda/cudatest"
-	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/test/gpu/double"
+	"github.com/weft/weft/test/internal/harness"
 )
 
-// peerVariable makes the test binary a peer on the transport that it names.
-const peerVariable = "WEFT_GPU_PEER"
+// What either process of a test can do. Tests run one at a time, since the double's
+// switches and counters are the whole process's.
+var (
+	framework *cudatest.Framework
+	regions   []*mr.Region
+)
 
 // A Place is where memory lies.
 type Place string
@@ -30,17 +30,7 @@ const (
 	onGPU  Place = "gpu"
 )
 
-// A Side is one process of a test. Its exported methods are the peer's RPCs.
-type Side struct {
-	endpoint  *endpoint.Endpoint
-	conn      *endpoint.Conn
-	framework *cudatest.Framework
-
-	mu      sync.Mutex
-	regions []*mr.Region
-}
-
-// A Part is a span of one of a side's regions.
+// A Part is a span of one of a process's regions.
 type Part struct {
 	Region, Offset, Length int
 	Handle                 mr.Remote
@@ -50,123 +40,12 @@ func (p Part) slice(offset, length int) Part {
 	return Part{p.Region, p.Offset + offset, length, p.Handle.Slice(offset, length)}
 }
 
+func (p Part) span() mr.Span { return regions[p.Region].Span().Slice(p.Offset, p.Length) }
+
 // Contents are a pattern, or zeros if the seed is zero.
 type Contents struct {
 	Place      Place
 	Size, Seed int
-}
-
-// None is the argument or result of an RPC that has none.
-type None bool
-
-func (s *Side) alloc(c Contents) (mr.Span, Part, error) {
-	alloc := s.endpoint.Alloc
-	if c.Place == onGPU {
-		alloc = func(size int, access mr.Access) (*mr.Region, error) { return s.endpoint.AllocGPU(0, size, access) }
-	}
-	region, err := alloc(c.Size, everything)
-	if err != nil {
-		return mr.Span{}, Part{}, err
-	}
-	if c.Seed != 0 {
-		err = s.write(region.Span(), pattern(c.Seed, c.Size))
-	}
-	return region.Span(), s.keep(region), err
-}
-
-func (s *Side) keep(region *mr.Region) Part {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.regions = append(s.regions, region)
-	return Part{len(s.regions) - 1, 0, region.Len(), region.Remote()}
-}
-
-func (s *Side) span(p Part) mr.Span {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.regions[p.Region].Span().Slice(p.Offset, p.Length)
-}
-
-// write and read go through the framework, and so check the library against something else.
-func (s *Side) write(span mr.Span, p []byte) error {
-	if span.Region.Memory().GPU == nil {
-		copy(span.Bytes(), p)
-		return nil
-	}
-	return s.framework.Write(pointer(span), p)
-}
-
-func (s *Side) read(span mr.Span) ([]byte, error) {
-	if span.Region.Memory().GPU == nil {
-		return bytes.Clone(span.Bytes()), nil
-	}
-	return s.framework.KernelRead(pointer(span), span.Length)
-}
-
-func (s *Side) close() error {
-	err := s.endpoint.Close()
-	for _, region := range s.regions {
-		err = errors.Join(err, region.Close())
-	}
-	return err
-}
-
-func (s *Side) Dial(address string, _ *None) (err error) {
-	s.conn, err = s.endpoint.Dial(context.Background(), address)
-	return err
-}
-
-func (s *Side) Alloc(c Contents, part *Part) (err error) {
-	_, *part, err = s.alloc(c)
-	return err
-}
-
-// Wrap registers 4 MiB that the framework got from the named allocator.
-func (s *Side) Wrap(allocator string, part *Part) error {
-	start, err := allocators[allocator](s.framework)
-	if err != nil {
-		return err
-	}
-	region, err := s.endpoint.RegisterGPU(start, 4<<20, everything)
-	if err == nil {
-		*part = s.keep(region)
-	}
-	return err
-}
-
-func (s *Side) Checksum(p Part, sum *uint32) error {
-	seen, err := s.read(s.span(p))
-	*sum = crc32.ChecksumIEEE(seen)
-	return err
-}
-
-func (s *Side) CloseRegion(p Part, _ *None) error { return s.span(p).Region.Close() }
-
-func (s *Side) Send(p Part, _ *None) error { return s.conn.SendSpan(context.Background(), s.span(p)) }
-
-// Recv receives a message, and sums it the moment that it has.
-func (s *Side) Recv(p Part, sum *uint32) error {
-	n, err := s.conn.RecvSpan(context.Background(), s.span(p))
-	if err != nil {
-		return err
-	}
-	return s.Checksum(p.slice(0, n), sum)
-}
-
-// ChecksumOnMessage sums p the moment that a short message has come.
-func (s *Side) ChecksumOnMessage(p Part, sum *uint32) error {
-	if _, err := s.conn.Recv(context.Background(), make([]byte, 64)); err != nil {
-		return err
-	}
-	return s.Checksum(p, sum)
-}
-
-// RecvPages fills p with messages of pageSize.
-func (s *Side) RecvPages(p Part, _ *None) (err error) {
-	for offset := 0; offset < p.Length && err == nil; offset += pageSize {
-		_, err = s.conn.RecvSpan(context.Background(), s.span(p).Slice(offset, pageSize))
-	}
-	return err
 }
 
 // A Copy is a put for the peer to make.
@@ -175,48 +54,93 @@ type Copy struct {
 	From Part
 }
 
-func (s *Side) Put(put Copy, _ *None) error {
-	return s.conn.PutSpan(context.Background(), put.To, s.span(put.From))
+func begin(s *harness.Side) { framework, regions = newFramework(s), nil }
+
+func keep(s *harness.Side, region *mr.Region, err error) Part {
+	require.NoError(s, err)
+	s.Cleanup(func() { assert.NoError(s, region.Close()) })
+	regions = append(regions, region)
+	return Part{len(regions) - 1, 0, region.Len(), region.Remote()}
 }
 
-func (s *Side) SwitchOn(v double.Variable, _ *None) error { v.Set(true); return nil }
-
-type pipes struct {
-	io.Reader
-	io.WriteCloser
+func alloc(s *harness.Side, c Contents) Part {
+	allocate := s.Endpoint.Alloc
+	if c.Place == onGPU {
+		allocate = func(size int, access mr.Access) (*mr.Region, error) { return s.Endpoint.AllocGPU(0, size, access) }
+	}
+	region, err := allocate(c.Size, everything)
+	part := keep(s, region, err)
+	if c.Seed != 0 {
+		require.NoError(s, write(part.span(), pattern(c.Seed, c.Size)))
+	}
+	return part
 }
 
-// runPeer serves RPCs until its input ends. The double aborts it if it then frees anything in use.
-func runPeer(transport string) int {
-	var s Side
-	var err error
-	if s.framework, err = cudatest.Open(0); err == nil {
-		s.endpoint, err = endpoint.Open(endpoint.Config{Transports: []string{transport}})
-	}
-	if err == nil {
-		err = rpc.Register(&s)
-	}
-	if err == nil {
-		rpc.ServeConn(pipes{endingReader{os.Stdin, s.endpoint}, os.Stdout})
-		err = errors.Join(s.close(), s.framework.Close())
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "peer:", err)
-		return 1
-	}
-	return 0
+// wrap registers 4 MiB that the framework got from the named allocator.
+func wrap(s *harness.Side, allocator string) Part {
+	start, err := allocators[allocator](framework)
+	require.NoError(s, err)
+	region, err := s.Endpoint.RegisterGPU(start, 4<<20, everything)
+	return keep(s, region, err)
 }
 
-// endingReader closes the endpoint when the test has gone, which ends the RPCs that wait on it.
-type endingReader struct {
-	io.Reader
-	endpoint *endpoint.Endpoint
+// write and read go through the framework, and so check the library against something else.
+func write(span mr.Span, p []byte) error {
+	if span.Region.Memory().GPU == nil {
+		copy(span.Bytes(), p)
+		return nil
+	}
+	return framework.Write(pointer(span), p)
 }
 
-func (r endingReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	if err != nil {
-		_ = r.endpoint.Close()
+func read(span mr.Span) ([]byte, error) {
+	if span.Region.Memory().GPU == nil {
+		return bytes.Clone(span.Bytes()), nil
 	}
-	return n, err
+	return framework.KernelRead(pointer(span), span.Length)
 }
+
+func checksum(s *harness.Side, p Part) uint32 {
+	seen, err := read(p.span())
+	require.NoError(s, err)
+	return crc32.ChecksumIEEE(seen)
+}
+
+var (
+	beginning  = harness.NewStep(begin)
+	allocating = harness.NewFunc(alloc)
+	wrapping   = harness.NewFunc(wrap)
+	summing    = harness.NewFunc(checksum)
+
+	closing = harness.NewProc(func(s *harness.Side, p Part) { require.NoError(s, p.span().Region.Close()) })
+	sending = harness.NewProc(func(s *harness.Side, p Part) { require.NoError(s, s.Conn.SendSpan(s.Ctx, p.span())) })
+
+	// receiving sums a message the moment that it has come.
+	receiving = harness.NewFunc(func(s *harness.Side, p Part) uint32 {
+		n, err := s.Conn.RecvSpan(s.Ctx, p.span())
+		require.NoError(s, err)
+		return checksum(s, p.slice(0, n))
+	})
+	// summingOnMessage sums p the moment that a short message has come.
+	summingOnMessage = harness.NewFunc(func(s *harness.Side, p Part) uint32 {
+		_, err := s.Conn.Recv(s.Ctx, make([]byte, 64))
+		require.NoError(s, err)
+		return checksum(s, p)
+	})
+	receivingPages = harness.NewProc(func(s *harness.Side, p Part) {
+		for offset := 0; offset < p.Length; offset += pageSize {
+			_, err := s.Conn.RecvSpan(s.Ctx, p.span().Slice(offset, pageSize))
+			require.NoError(s, err)
+		}
+	})
+	// puttingUntilRefused sends a message once its puts are under way.
+	puttingUntilRefused = harness.NewProc(func(s *harness.Side, put Copy) {
+		failure := untilFailure(func() error { return s.Conn.PutSpan(s.Ctx, put.To, put.From.span()) })
+		require.NoError(s, s.Conn.Send(s.Ctx, nil))
+		require.ErrorIs(s, <-failure, mr.ErrAccess)
+	})
+	switchingOn = harness.NewProc(func(s *harness.Side, v double.Variable) {
+		v.Set(true)
+		s.Cleanup(func() { v.Set(false) })
+	})
+)

@@ -20,7 +20,7 @@ import (
 	"github.com/weft/weft/test/gpu/double"
 )
 
-func TestMain(m *testing.M) { os.Exit(double.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(double.Main(m.Run)) }
 
 // A tensor is a region on a GPU, and what it should hold.
 type tensor struct {

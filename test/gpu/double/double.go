@@ -37,11 +37,12 @@ const (
 // Loaded returns the variant in use, or "" on a real GPU.
 func Loaded() Variant { return Variant(os.Getenv(loaded)) }
 
-// Main is TestMain. The loader reads its path only at start, so it runs the tests in a child.
-func Main(m *testing.M) int {
+// Main returns the status of run, for TestMain. The loader reads its path only at start,
+// so the double takes a child process.
+func Main(run func() int) int {
 	_, noGPU := os.Stat("/dev/nvidiactl")
 	if Loaded() != "" || noGPU == nil && os.Getenv("WEFT_GPU_DOUBLE") == "" {
-		return m.Run()
+		return run()
 	}
 	if err := rerun(Current, os.Args[1:], func(child *exec.Cmd) error {
 		child.Stdout, child.Stderr = os.Stdout, os.Stderr
