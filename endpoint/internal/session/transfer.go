@@ -139,7 +139,7 @@ func (s *Session) queuePieces(o *op, size int) {
 func (s *Session) open(l *lane) bool {
 	window := s.limits.Window
 	if s.yielding > 0 && l == &s.large {
-		window /= 4
+		window /= 8
 	}
 	return l.bytes < window && l.segments < maxSegments
 }
