@@ -11,7 +11,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/weft/weft/bench/internal/reference"
 	"github.com/weft/weft/bench/internal/report"
+	"github.com/weft/weft/bench/internal/suite"
 	"github.com/weft/weft/bench/internal/workload"
 )
 
@@ -53,12 +55,22 @@ func run(ctx context.Context, console *report.Console, args []string) error {
 	}
 	o := newOptions(name, console)
 	switch name {
+	case "tour":
+		return tour(ctx, o, args)
+	case "info":
+		return info(o, args)
+	case "compare":
+		return compare(ctx, o, args)
 	case "lat", "bw":
 		return measure(ctx, o, args)
 	case "serve":
 		return serve(ctx, o, args)
 	case workload.ServeCommand:
 		return serveParent(ctx, o, args)
+	case suite.RunCommand:
+		return runForParent(ctx, o, args)
+	case reference.UCXCommand:
+		return runUCXForParent(ctx, o, args)
 	case "help":
 		console.Printf("%s", usage)
 		return nil

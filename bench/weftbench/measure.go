@@ -22,16 +22,16 @@ func measure(ctx context.Context, o *options, args []string) error {
 	var runner workload.Runner
 	defer runner.Close()
 	base := &o.grid.Base
-	base.Mode = job.Mode(o.Name())
+	base.Mode, base.Duration = job.Mode(o.Name()), time.Second
 	o.addPathFlags("the best", job.GoTCP, job.GoUnix)
 	o.addGridFlags()
+	o.addTimeFlags(base, "1s")
 	o.addJSONFlag()
 	single(o, &runner.Connect, "connect", "the `host:port` of a weftbench serve (default a child process)", address)
 	single(o, &base.PeerMemory, "peer-memory", "the `kind` of the passive end's buffers (default as -memory)", choice("memory", job.Memories))
 	single(o, &base.Span, "span", "the `size` of the memory over which put and get are scattered (default 64MiB)", size)
 	single(o, &base.Bulk, "bulk", "keep puts of this `size` running on the same connection", size)
-	o.DurationVar(&base.Duration, "duration", time.Second, "how long to time each line")
-	o.DurationVar(&base.Pause, "pause", 0, "sleep this long before each call, to time waking up")
+	single(o, &base.Pause, "pause", "sleep for this `time` before each call, to time waking up", duration(0))
 	if err := o.parse(args); err != nil {
 		return err
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/report"
@@ -81,7 +82,12 @@ func (o *options) addGridFlags() {
 	list(o, &g.Batches, "batch", "`numbers` of operations in a batch", count(job.MaxBatch))
 	list(o, &g.Goroutines, "goroutines", "`numbers` of goroutines on the one connection", count(job.MaxGoroutines))
 	o.BoolVar(&g.Base.Busy, "busy", false, "keep both processes allocating")
-	o.BoolVar(&g.Base.Verify, "verify", false, "check every byte, which takes time, and fail on a mismatch")
+}
+
+// addTimeFlags adds -duration and -verify.
+func (o *options) addTimeFlags(spec *job.Spec, byDefault string) {
+	single(o, &spec.Duration, "duration", "the `time` of each measurement (default "+byDefault+")", duration(time.Millisecond))
+	o.BoolVar(&spec.Verify, "verify", false, "check every byte, which takes time, and fail on a mismatch")
 }
 
 // list adds a flag that takes values separated by commas, and may be repeated.
@@ -131,6 +137,20 @@ func count(most int) func(string) (int, error) {
 			return 0, fmt.Errorf("give a number from 1 to %d", most)
 		}
 		return n, nil
+	}
+}
+
+// duration takes a bare number as seconds.
+func duration(least time.Duration) func(string) (time.Duration, error) {
+	return func(text string) (time.Duration, error) {
+		d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
+		if err != nil {
+			d, err = time.ParseDuration(text + "s")
+		}
+		if err != nil || d < least || d > job.MaxDuration {
+			return 0, fmt.Errorf("give a time from %v to 24h, as in 500ms or 2s", least)
+		}
+		return d, nil
 	}
 }
 

@@ -106,6 +106,8 @@ type Spec struct {
 	Duration time.Duration `json:"duration_ns"`
 	// Pause is the sleep before each call, which lets the peer fall asleep too.
 	Pause time.Duration `json:"pause_ns,omitempty"`
+	// Burst makes each call that many Sends, and the percentiles those of the last one's way to the peer.
+	Burst int `json:"burst,omitempty"`
 	// Bulk is the size of Puts that run meanwhile on the same connection.
 	Bulk   int  `json:"bulk_bytes,omitempty"`
 	Busy   bool `json:"busy,omitempty"` // both processes allocate all the while
@@ -190,6 +192,7 @@ func (s Spec) checkFields() error {
 		within("-bulk", s.Bulk, 0, MaxSize, units.Size),
 		within("-span", int64(s.Span), 0, maxFootprint, func(n int64) string { return fmt.Sprint(n, " B") }),
 		within("-batch", s.Batch, 0, MaxBatch, count),
+		within("burst", s.Burst, 0, MaxBatch, count),
 		within("-goroutines", s.Goroutines, 0, MaxGoroutines, count),
 		within("-duration", s.Duration, time.Millisecond, MaxDuration, time.Duration.String),
 		within("-pause", s.Pause, 0, MaxDuration, time.Duration.String),
@@ -218,6 +221,8 @@ func (s Spec) conflict() string {
 		return "GPU memory goes only with send, tagged, put and get, on a Conn or in a batch"
 	case s.Memory == CUDA && s.API == Batch && s.Op.IsMessage():
 		return "a batch sends messages only from host memory"
+	case s.Burst > 0 && (s.Mode != Bandwidth || s.Op != Send || s.API != Conn || s.Size < 8 || s.Goroutines > 1 || s.Verify || gpu):
+		return "a burst is one goroutine's unverified Sends of 8 bytes or more from host memory"
 	case inFlight > maxInFlight || inFlight*int64(s.Size) > maxFootprint:
 		return "over 4 GiB or 4 million operations would be in flight; lower -size, -batch or -goroutines"
 	}

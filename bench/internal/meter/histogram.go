@@ -42,8 +42,15 @@ func (h *Histogram) Mean() float64 {
 	return usec / max(count, 1)
 }
 
-// Quantile returns the time, in microseconds, that the share q of the samples does not exceed.
-func (h *Histogram) Quantile(q float64) float64 {
+// Percentiles are times in microseconds.
+type Percentiles struct{ P50, P99, P999 float64 }
+
+// Percentiles returns the times that 50%, 99% and 99.9% of the samples do not exceed.
+func (h *Histogram) Percentiles() Percentiles {
+	return Percentiles{h.quantile(0.5), h.quantile(0.99), h.quantile(0.999)}
+}
+
+func (h *Histogram) quantile(q float64) float64 {
 	count, _ := h.totals()
 	left := math.Ceil(count * q)
 	for i := range h.buckets {

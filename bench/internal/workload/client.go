@@ -155,7 +155,7 @@ func (c *client) time(steps []meter.Step) (job.Result, error) {
 		return job.Result{}, err
 	}
 
-	ops, legs := tally.Calls*int64(s.Legs()), float64(s.Legs())
+	ops, legs := tally.Calls*int64(s.Legs()*max(s.Burst, 1)), float64(s.Legs())
 	if s.API == job.Batch {
 		ops *= int64(s.Batch)
 	}
@@ -163,9 +163,13 @@ func (c *client) time(steps []meter.Step) (job.Result, error) {
 	if s.Pause > 0 && s.Mode == job.Latency {
 		r.Usec = tally.Times.Mean() / legs
 	}
-	r.P50, r.P99, r.P999 = tally.Times.Quantile(0.5)/legs, tally.Times.Quantile(0.99)/legs, tally.Times.Quantile(0.999)/legs
-	r.CPUUsec, r.PeerCPUUsec = tally.Used.CPU.Seconds()*1e6/float64(ops), peer.CPU.Seconds()*1e6/float64(ops)
-	r.Allocs, r.PeerAllocs = float64(tally.Used.Allocs)/float64(ops), float64(peer.Allocs)/float64(ops)
+	times := tally.Times.Percentiles()
+	if s.Burst > 0 {
+		times = peer.Delays
+	}
+	r.P50, r.P99, r.P999 = times.P50/legs, times.P99/legs, times.P999/legs
+	r.CPUUsec, r.PeerCPUUsec = tally.Used.CPU.Seconds()*1e6/float64(ops), peer.Used.CPU.Seconds()*1e6/float64(ops)
+	r.Allocs, r.PeerAllocs = float64(tally.Used.Allocs)/float64(ops), float64(peer.Used.Allocs)/float64(ops)
 	r.BulkMBPerSec = float64(c.bulkBytes.Load()) / 1e6 / r.Seconds
 
 	after := c.path()
@@ -186,11 +190,11 @@ func (c *client) path() endpoint.Path {
 	return c.pathConn.Path()
 }
 
-// phase runs loop, and returns also what the server consumed meanwhile.
-func (c *client) phase(loop meter.Loop) (meter.Tally, meter.Usage, error) {
+// phase runs loop, and returns also the server's report.
+func (c *client) phase(loop meter.Loop) (meter.Tally, report, error) {
 	tally, err := loop.Run(c.ctx)
 	if err != nil {
-		return tally, meter.Usage{}, err
+		return tally, report{}, err
 	}
 	peer, err := hear[report](c.ctx, c.conn)
 	switch {
@@ -202,7 +206,7 @@ func (c *client) phase(loop meter.Loop) (meter.Tally, meter.Usage, error) {
 	case c.spec.Op.IsMessage() && c.spec.Verify:
 		err = c.auditMessages(peer.Received)
 	}
-	return tally, peer.Used, err
+	return tally, peer, err
 }
 
 func (c *client) endPhase() error {

@@ -67,9 +67,12 @@ func (c *client) messageSteps() ([]meter.Step, error) {
 			in:  memory.at((outs+lane)*s.Size, s.Size),
 		}
 		c.messageLanes = append(c.messageLanes, l)
-		if s.API == job.Batch {
+		switch {
+		case s.API == job.Batch:
 			steps = append(steps, l.batchStep())
-		} else {
+		case s.Burst > 0:
+			steps = append(steps, l.burstStep)
+		default:
 			steps = append(steps, l.step)
 		}
 	}

@@ -6,15 +6,21 @@ import (
 	"fmt"
 	"net"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/meter"
 	"github.com/weft/weft/bench/internal/pattern"
+	"github.com/weft/weft/endpoint"
 )
 
-// phases is the warm-up and the timed one.
-const phases = 2
+const (
+	// phases is the warm-up and the timed one.
+	phases = 2
+	// overtime is how far a job may overrun before the server takes its memory back.
+	overtime = 2 * time.Minute
+)
 
 // A passive is the server's end of one job.
 type passive struct {
@@ -29,6 +35,26 @@ type passive struct {
 	slots    []scatter // where each lane's next Put lands
 	puts     []uint64
 	mismatch error // the first
+	delays   *meter.Histogram
+}
+
+// servePassive plays the server's part in a job that has been admitted.
+func servePassive(ctx context.Context, ep *endpoint.Endpoint, conn *endpoint.Conn, asked request) error {
+	ctx, cancel := context.WithTimeout(ctx, asked.Spec.Duration+asked.Spec.Pause+overtime)
+	defer cancel()
+	p := &passive{end: end{ctx: ctx, spec: asked.Spec, ep: ep, conn: conn}, cancel: cancel}
+	defer p.close()
+	offered, err := p.setUp(asked)
+	if err != nil {
+		return refuse(ctx, conn, err)
+	}
+	if err := tell(ctx, conn, offered); err != nil {
+		return err
+	}
+	if p.spec.Busy {
+		go meter.Allocate(ctx)
+	}
+	return p.run()
 }
 
 func (p *passive) setUp(asked request) (offered offer, err error) {
@@ -94,13 +120,13 @@ func (p *passive) run() error {
 		}
 	}
 	gone := make(chan error, 1)
-	awaitHangUp := func(ctx context.Context, e end, cancel context.CancelFunc) {
-		_, err := e.conn.Recv(ctx, nil)
-		cancel()
+	awaitHangUp := func() {
+		_, err := p.conn.Recv(p.ctx, nil)
+		p.cancel()
 		gone <- err
 	}
 	if p.spec.API == job.OFI { // which cannot tell that its peer has gone
-		go awaitHangUp(p.ctx, p.end, p.cancel)
+		go awaitHangUp()
 	}
 	for range phases {
 		if err := p.phase(); err != nil {
@@ -108,7 +134,7 @@ func (p *passive) run() error {
 		}
 	}
 	if p.spec.API != job.OFI {
-		awaitHangUp(p.ctx, p.end, p.cancel)
+		awaitHangUp()
 	}
 	if err := <-gone; !hungUp(err) {
 		return err
@@ -121,6 +147,7 @@ func (p *passive) phase() error {
 	payload, marker := payloadSize(s), markerSize(s)
 	inbox := p.inbox.at(0, max(payload, 1))
 	answer := s.Mode == job.Latency || !s.Op.IsMessage()
+	p.delays = new(meter.Histogram)
 	before := meter.ReadUsage()
 	for {
 		size, lane, err := p.link.recv(anyLane, inbox)
@@ -131,6 +158,8 @@ func (p *passive) phase() error {
 			return p.endPhase(before)
 		case size != payload:
 			return wrongSize(size, payload)
+		case s.Burst > 0:
+			p.timeBurst()
 		case s.Verify:
 			if err := p.verify(lane); err != nil {
 				return err
@@ -173,7 +202,7 @@ func (p *passive) endPhase(before meter.Usage) error {
 	if err := p.link.send(0, p.inbox.at(0, markerSize(p.spec))); err != nil {
 		return err
 	}
-	r := report{Used: meter.ReadUsage().Since(before), Received: p.messages.ledger}
+	r := report{Used: meter.ReadUsage().Since(before), Received: p.messages.ledger, Delays: p.delays.Percentiles()}
 	if p.mismatch != nil {
 		r.Mismatch = p.mismatch.Error()
 	}

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/weft/weft/bench/internal/job"
-	"github.com/weft/weft/bench/internal/meter"
 	"github.com/weft/weft/bench/internal/units"
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/mr"
@@ -20,8 +19,6 @@ import (
 
 const (
 	maxClients = 64
-	// overtime is how far a job may overrun before the server takes its memory back.
-	overtime = 2 * time.Minute
 	// budgetWait lets a job that has just ended give its memory to the next.
 	budgetWait = time.Second
 )
@@ -73,58 +70,47 @@ func (s *Server) Serve(ctx context.Context, addr string, ready func(net.Addr)) e
 }
 
 func (s *Server) serve(ctx context.Context, ep *endpoint.Endpoint, conn *endpoint.Conn) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	p := &passive{end: end{ctx: ctx, ep: ep, conn: conn}, cancel: cancel}
-	p.onClose(conn.Close)
-	defer p.close()
-
-	offered, err := s.admit(p)
+	defer func() { _ = conn.Close() }() // the client has had its answer, or has gone
+	asked, err := s.admit(ctx, conn)
 	if err != nil {
-		var memlock *mr.MemlockError
-		refusal := offer{Refusal: fmt.Sprintf("%.600s", err), Memlock: errors.As(err, &memlock)}
-		_ = tell(ctx, conn, refusal) // the client may be why
-		return err
+		return refuse(ctx, conn, err)
 	}
-	s.Log.Info("serving", "client", conn.RemoteAddr(), "path", conn.Path().Transport, "job", p.spec.String())
-	defer time.AfterFunc(p.spec.Duration+p.spec.Pause+overtime, cancel).Stop()
-	if err := tell(ctx, conn, offered); err != nil {
-		return err
-	}
-	if p.spec.Busy {
-		go meter.Allocate(ctx)
-	}
-	return p.run()
+	defer func() {
+		runtime.GC() // plain slices are free only now
+		s.reserve(-footprint(asked.Spec))
+	}()
+	s.Log.Info("serving", "client", conn.RemoteAddr(), "path", conn.Path().Transport, "job", asked.Spec.String())
+	return servePassive(ctx, ep, conn, asked)
 }
 
-// admit reads the client's request, and sets up for it if it is within bounds.
-func (s *Server) admit(p *passive) (offer, error) {
-	data, err := hearBytes(p.ctx, p.conn)
+// refuse tells the client why its job is not taken, and returns that reason.
+func refuse(ctx context.Context, conn *endpoint.Conn, why error) error {
+	var memlock *mr.MemlockError
+	_ = tell(ctx, conn, offer{Refusal: fmt.Sprintf("%.600s", why), Memlock: errors.As(why, &memlock)}) // the client may be why
+	return why
+}
+
+// admit reads the client's request, and reserves its footprint if it is within bounds.
+func (s *Server) admit(ctx context.Context, conn *endpoint.Conn) (request, error) {
+	data, err := hearBytes(ctx, conn)
 	if err != nil {
-		return offer{}, err
+		return request{}, err
 	}
 	asked, err := parseRequest(data)
 	if err != nil {
-		return offer{}, err
+		return asked, err
 	}
-	p.spec = asked.Spec
-	if !s.Private && (p.spec.API == job.OFI || p.spec.Transport == job.GoUnix) {
-		return offer{}, errors.New("-api ofi and go/unix run only without -connect")
+	if !s.Private && (asked.Spec.API == job.OFI || asked.Spec.Transport == job.GoUnix) {
+		return asked, errors.New("-api ofi and go/unix run only without -connect")
 	}
-	need := footprint(p.spec)
-	for deadline := time.Now().Add(budgetWait); !s.reserve(need); time.Sleep(budgetWait / 50) {
+	need := footprint(asked.Spec)
+	for deadline := time.Now().Add(budgetWait); !s.reserve(need); time.Sleep(budgetWait / 100) {
 		if need > s.MaxMemory || time.Now().After(deadline) {
-			return offer{}, fmt.Errorf("the job needs %d MiB, and all clients together may have %s; ask for less, or raise -max-memory of weftbench serve",
+			return asked, fmt.Errorf("the job needs %d MiB, and all clients together may have %s; ask for less, or raise -max-memory of weftbench serve",
 				(need+units.MiB-1)/units.MiB, units.Size(int(s.MaxMemory)))
 		}
 	}
-	p.onClose(func() error {
-		*p = passive{end: end{cleanup: p.cleanup}}
-		runtime.GC() // plain slices are free only now
-		s.reserve(-need)
-		return nil
-	})
-	return p.setUp(asked)
+	return asked, nil
 }
 
 func (s *Server) reserve(bytes int64) bool {

@@ -1,0 +1,109 @@
+// Package reference times what is not Go: plain C on libfabric, and UCX's own benchmark.
+package reference
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/weft/weft/bench/internal/child"
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/bench/internal/workload"
+)
+
+//go:embed c/fabric.c
+var fabricSource []byte
+
+// ErrAbsent means that a reference cannot run on this host, or has no counterpart of a job.
+var ErrAbsent = errors.New("not available")
+
+// Fabric is plain C on libfabric. It is compiled with cc, or $CC, on first use.
+type Fabric struct {
+	dir      string
+	broken   error
+	programs map[string]*child.Process // by provider
+}
+
+// Run times the counterpart of a resolved spec, with as many operations in flight. With
+// delivered, a write completes as a Put does; otherwise delivery is awaited only at the end.
+func (f *Fabric) Run(ctx context.Context, spec job.Spec, delivered bool) (job.Result, error) {
+	test := map[job.Op]string{job.Put: "write", job.Get: "read"}[spec.Op]
+	switch {
+	case spec.Op.IsMessage() && spec.Mode == job.Bandwidth:
+		test = "send"
+	case spec.Op.IsMessage() && spec.InFlight() == 1:
+		test = "lat"
+	case test == "":
+		return job.Result{}, fmt.Errorf("%w for %s in this form", ErrAbsent, spec.Op)
+	}
+	provider, err := workload.Provider(spec.Transport)
+	if err != nil {
+		return job.Result{}, fmt.Errorf("%w: %w", ErrAbsent, err)
+	}
+	program, err := f.start(ctx, provider)
+	if err != nil {
+		return job.Result{}, err
+	}
+	flag := map[bool]int{true: 1}[delivered]
+	program.WriteLine(fmt.Sprintln(test, spec.Size, spec.InFlight(), spec.Span, flag, spec.Duration.Seconds()))
+	line, err := program.ReadLine(ctx)
+	if err != nil {
+		delete(f.programs, provider)
+		return job.Result{}, err
+	}
+	var turns int64
+	var seconds float64
+	if _, err := fmt.Sscan(line, &turns, &seconds); err != nil {
+		return job.Result{}, fmt.Errorf("unexpected answer %q: %w", line, err)
+	}
+	return job.NewResult(spec, turns*int64(spec.Legs()), seconds), nil
+}
+
+func (f *Fabric) start(ctx context.Context, provider string) (*child.Process, error) {
+	if f.programs == nil {
+		f.programs = map[string]*child.Process{}
+		if err := f.compile(ctx); err != nil {
+			f.broken = fmt.Errorf("%w: it needs a C compiler and libfabric's headers (libfabric-dev): %w", ErrAbsent, err)
+		}
+	}
+	if program := f.programs[provider]; program != nil || f.broken != nil {
+		return program, f.broken
+	}
+	cmd := exec.Command(filepath.Join(f.dir, "fabric"), provider)
+	cmd.Env = append(os.Environ(), "IPATH_NO_BACKTRACE=1") // or a library under Debian's libfabric takes over its signals
+	program, err := child.Start(cmd)
+	if err != nil {
+		return nil, err
+	}
+	f.programs[provider] = program
+	return program, nil
+}
+
+func (f *Fabric) compile(ctx context.Context) (err error) {
+	if f.dir, err = os.MkdirTemp("", "weftbench-"); err != nil {
+		return err
+	}
+	cc := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc"))
+	cmd := exec.CommandContext(ctx, cc[0], append(cc[1:], "-O2", "-o", filepath.Join(f.dir, "fabric"), "-x", "c", "-", "-lfabric")...)
+	cmd.Stdin = bytes.NewReader(fabricSource)
+	if said, err := cmd.CombinedOutput(); err != nil {
+		firstLine, _, _ := bytes.Cut(said, []byte("\n"))
+		return fmt.Errorf("%w %s", err, firstLine)
+	}
+	return nil
+}
+
+// Close stops the programs and removes them.
+func (f *Fabric) Close() {
+	for _, program := range f.programs {
+		program.Stop()
+	}
+	_ = os.RemoveAll(f.dir) // a temporary folder, or none
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/weft/weft/bench/internal/child"
+	"github.com/weft/weft/bench/internal/host"
+	"github.com/weft/weft/bench/internal/reference"
+	"github.com/weft/weft/bench/internal/report"
+	"github.com/weft/weft/bench/internal/suite"
+)
+
+const maxRounds = 1000
+
+func compare(ctx context.Context, o *options, args []string) error {
+	lab := suite.Lab{Console: o.console}
+	defer lab.Close()
+	name := "sizes"
+	o.addPathFlags("all that work")
+	o.addGridFlags()
+	o.addTimeFlags(&o.grid.Base, "150ms, 250ms or 50ms, by suite")
+	o.addJSONFlag()
+	single(o, &name, "suite", "`name`: sizes, targets or sweep (default sizes)", choice("suite", []string{"sizes", "targets", "sweep"}))
+	single(o, &lab.Rounds, "rounds", "the `number` of times that each side runs (default 3, and 5 for targets)", count(maxRounds))
+	o.BoolVar(&lab.Markdown, "markdown", false, "print tables as Markdown")
+	chartPath := o.String("svg", "", "write a chart of the suite sizes to this `file`")
+	if err := o.parse(args); err != nil {
+		return err
+	}
+	if *chartPath != "" && name != "sizes" {
+		return usageError{errors.New("only -suite sizes has a chart; leave out -svg")}
+	}
+	transports, err := host.Transports(o.config())
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(transports, func(t host.Transport) bool { return !t.Usable }); i >= 0 && len(o.transports) > 0 {
+		return fmt.Errorf("%s is unusable: %s", transports[i].Name, transports[i].Reason)
+	}
+	lab.Grid, lab.Runner.Devices = o.grid, o.devices
+	if lab.Grid.Transports = host.Names(transports, true); len(lab.Grid.Transports) == 0 {
+		return errNoTransport
+	}
+
+	var chart report.Chart
+	switch {
+	case name == "targets":
+		return lab.Targets(ctx)
+	case name == "sweep":
+		return lab.Sweep(ctx)
+	case *chartPath == "":
+		return lab.Sizes(ctx, &chart)
+	}
+	file, err := os.Create(*chartPath) // first, so that a bad path does not waste the run
+	if err != nil {
+		return err
+	}
+	err = lab.Sizes(ctx, &chart)
+	return errors.Join(err, chart.WriteSVG(file), file.Close())
+}
+
+// runForParent measures one job in a process that a suite has confined.
+func runForParent(ctx context.Context, o *options, args []string) error {
+	if len(args) != 1 {
+		return usageError{errors.New("this command is weftbench's own")}
+	}
+	result, err := suite.RunEncoded(child.Lifeline(ctx), args[0])
+	o.console.JSON = err == nil
+	o.console.Record(result)
+	return err
+}
+
+// runUCXForParent runs in a network namespace that a suite has made.
+func runUCXForParent(ctx context.Context, o *options, args []string) error {
+	line, err := reference.PairUCX(child.Lifeline(ctx), args)
+	if err == nil {
+		o.console.Printf("%s\n", line)
+	}
+	return err
+}
