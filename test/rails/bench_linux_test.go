@@ -52,3 +52,38 @@ func BenchmarkAggregation(b *testing.B) {
 		}
 	}
 }
+
+var pingPong = harness.NewFunc(func(s *harness.Side, p pinging) time.Duration {
+	message, start := make([]byte, 64), time.Now()
+	for i := range 2 * p.Times {
+		var err error
+		if (i%2 == 0) == p.First {
+			err = s.Conn.Send(s.Ctx, message)
+		} else {
+			_, err = s.Conn.Recv(s.Ctx, message)
+		}
+		if err != nil {
+			require.NoError(s, err)
+		}
+	}
+	return time.Since(start)
+})
+
+type pinging struct {
+	First bool
+	Times int
+}
+
+// BenchmarkLatency is half the round trip of a 64-byte message, with one link and with two.
+func BenchmarkLatency(b *testing.B) {
+	for _, transport := range harness.Only("ofi/tcp", "socket") {
+		for _, megabits := range [][]int{{1000}, {1000, 1000}} {
+			b.Run(fmt.Sprint(transport, megabits), func(b *testing.B) {
+				dialer, listener := connect(b, harness.Begin(b, transport), harness.Config{}, megabits...)
+				answered := pingPong.Start(listener, pinging{false, b.N})
+				b.ReportMetric(float64(pingPong.On(dialer, pinging{true, b.N}))/float64(2*b.N), "ns/op")
+				answered()
+			})
+		}
+	}
+}

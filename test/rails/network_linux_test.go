@@ -21,7 +21,6 @@ func run(s *harness.Side, format string, args ...any) {
 	require.NoError(s, err, "%s: %s", words, output)
 }
 
-// linkName is also what the guest calls the interfaces of its cards.
 func linkName(i int) string { return fmt.Sprint("rail", i) }
 
 type wiring struct {

@@ -1,13 +1,14 @@
 package rails
 
 import (
+	"fmt"
 	"os"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/rdmatest"
 	"github.com/weft/weft/test/internal/harness"
 )
 
@@ -22,70 +23,89 @@ func TestRDMATwoCards(t *testing.T) {
 	harness.OnCards(t, bothCardsCarryTransfers)
 }
 
-// It has the links to itself, so the transports take turns.
-func TestRDMAEachCardFailsInTurn(t *testing.T) {
-	if !harness.Emulated {
-		t.Skip("takes links down, which only the guest allows")
-	}
+var scratchSubnets = 128
+
+func TestRDMACardsFail(t *testing.T) {
+	rdmatest.NeedGuest(t)
 	for _, transport := range harness.CardTransports() {
 		t.Run(transport, func(t *testing.T) {
 			s := harness.Begin(t, transport)
-			_, listener := s.Pair(harness.Config{})
-			at := newTarget(listener)
-			served := serve.Start(listener, at)
-			failInTurn(s, at)
-			served()
+			// Once Soft-RoCE has tried to send a connection manager's message on a link that is
+			// down, it sends none again, not even for rping. Only verbs connects without one.
+			plan := outages{Recover: transport == "verbs"}
+			var config harness.Config
+			for range 2 {
+				scratchSubnets++
+				addr := fmt.Sprintf("198.19.%d.1", scratchSubnets)
+				plan.Links = append(plan.Links, rdmatest.NewScratch(t, addr+"/24").Interface)
+				config.Devices = append(config.Devices, addr)
+			}
+			// libfabric finds only the devices that were there when it was loaded.
+			dialer, listener := s.Spawn(harness.Process{Fresh: true}), s.Spawn(harness.Process{Fresh: true})
+			dialer.Open(config)
+			listener.Open(config)
+			dialer.Dial(listenOn.On(listener, config.Devices[0]))
+			listener.Accept()
+			plan.play(dialer, listener)
 		})
 	}
 }
+
+var listenOn = harness.NewFunc(func(s *harness.Side, host string) string {
+	s.Host = host
+	return s.Listen()
+})
 
 func rail(s *harness.Side, i int) endpoint.Rail { return s.Conn.Path().Rails[i] }
 
 // awaitUse returns once each rail has carried more than heartbeats could account for.
 func awaitUse(s *harness.Side) {
 	require.Len(s, s.Conn.Path().Rails, 2)
-	for i := range 2 {
-		before, enough := rail(s, i), uint64(pieceSize/2)
-		s.Eventually(linkName(i)+" carries data", func() bool {
+	for i, before := range s.Conn.Path().Rails {
+		enough := uint64(pieceSize / 2)
+		s.Eventually(before.Device.Name+" carries data", func() bool {
 			now := rail(s, i)
 			return now.Up && now.Sent > before.Sent+enough && now.Received > before.Received+enough
 		})
 	}
 }
 
-// failInTurn starts with the link that carried the handshake.
-func failInTurn(s *harness.Side, at target) {
-	underLoad(s, at, func(s *harness.Side, progress func()) {
-		for i := range 2 {
-			awaitUse(s)
-			func() {
-				run(s, "ip link set %s down", linkName(i))
-				defer run(s, "ip link set %s up", linkName(i))
-				s.Eventually("a rail is down", func() bool {
-					return slices.ContainsFunc(s.Conn.Path().Rails, func(r endpoint.Rail) bool { return !r.Up })
-				})
-				progress()
-			}()
-		}
-		awaitUse(s)
-		progress()
-		for i := range 2 {
-			require.Positive(s, rail(s, i).Failures)
-		}
-	})
+// outages take each link down in turn under load, starting with the one that carried the handshake.
+type outages struct {
+	Links   []string // by rail
+	Recover bool     // otherwise the first stays down, and the test ends there
+	Target  target
 }
 
-var failingInTurn = harness.NewProc(failInTurn)
-
-func eachLinkFailsInTurn(t *harness.Test) {
-	dialer, listener := connect(t.T, t.Side, harness.Config{}, 400, 400)
-	at := newTarget(listener)
-	served := serve.Start(listener, at)
-	failingInTurn.On(dialer, at)
+func (o outages) play(dialer, listener *harness.Peer) {
+	o.Target = newTarget(listener)
+	served := serve.Start(listener, o.Target)
+	suffer.On(dialer, o)
 	served()
 }
 
-var losingAll = harness.NewProc(func(s *harness.Side, at target) {
+var suffer = harness.NewProc(func(s *harness.Side, o outages) {
+	underLoad(s, o.Target, func(s *harness.Side, progress func()) {
+		awaitUse(s)
+		for i, link := range o.Links {
+			run(s, "ip link set %s down", link)
+			s.Eventually(link+" is seen to be down", func() bool { return !rail(s, i).Up })
+			require.NotEmpty(s, rail(s, i).Reason)
+			if progress(); !o.Recover {
+				return
+			}
+			run(s, "ip link set %s up", link)
+			awaitUse(s)
+		}
+		progress()
+	})
+})
+
+func eachLinkFailsInTurn(t *harness.Test) {
+	outages{Links: []string{linkName(0), linkName(1)}, Recover: true}.play(connect(t.T, t.Side, harness.Config{}, 400, 400))
+}
+
+var loseAll = harness.NewProc(func(s *harness.Side, at target) {
 	for i := range 2 {
 		run(s, "ip link set %s down", linkName(i))
 	}
@@ -94,11 +114,12 @@ var losingAll = harness.NewProc(func(s *harness.Side, at target) {
 
 func allLinksFail(t *harness.Test) {
 	dialer, listener := connect(t.T, t.Side, harness.Impatient, 400, 400)
-	losingAll.On(dialer, newTarget(listener))
+	loseAll.On(dialer, newTarget(listener))
 }
 
 func bothCardsCarryTransfers(t *harness.Test) {
-	conn, listener := t.Pair(harness.Config{})
+	// A listener that is bound to one address opens a port on another only if that is named.
+	conn, listener := t.Pair(harness.Config{Devices: []string{os.Getenv("WEFT_RDMA_ADDR"), os.Getenv("WEFT_RDMA_ADDR2")}})
 	require.True(t, conn.Path().RDMA)
 	at := newTarget(listener)
 	served := serve.Start(listener, at)

@@ -50,6 +50,9 @@ func (b *bond) dial(r *rail, half driver.Pending) {
 		select {
 		case address := <-a.peer:
 			a.link, a.err = driver.Connect(ctx, half, address, setup)
+			if cause := context.Cause(ctx); a.err != nil && cause != nil && !errors.Is(a.err, cause) {
+				a.err = fmt.Errorf("%w: %w", cause, a.err)
+			}
 		case <-ctx.Done():
 			a.err = errors.Join(context.Cause(ctx), half.Close())
 		}
