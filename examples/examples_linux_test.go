@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -18,30 +19,33 @@ func builtWith(key, value string) bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: key, Value: value})
 }
 
+// programs is a folder of built examples.
+type programs string
+
+func build(t *testing.T, packages string) programs {
+	dir := t.TempDir()
+	race := "-race=" + strconv.FormatBool(builtWith("-race", "true"))
+	output, err := exec.Command("go", "build", race, "-o", dir, packages).CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return programs(dir)
+}
+
+func (p programs) run(t *testing.T, line string) (string, error) {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	words := strings.Fields(line)
+	command := exec.CommandContext(ctx, filepath.Join(string(p), words[0]), words[1:]...)
+	command.Env = append(command.Environ(), "TMPDIR="+t.TempDir())
+	command.WaitDelay = 30 * time.Second
+	output, err := command.CombinedOutput()
+	return string(output), err
+}
+
 func TestExamples(t *testing.T) {
-	bin, transports := t.TempDir(), []string{"socket"}
+	run, transports := build(t, "./...").run, []string{"socket"}
 	if builtWith("CGO_ENABLED", "1") {
 		transports = append(transports, "ofi/shm", "ofi/tcp")
 	}
-	build := exec.Command("go", "build", "-o", bin)
-	if builtWith("-race", "true") {
-		build.Args = append(build.Args, "-race")
-	}
-	build.Args = append(build.Args, "./...")
-	output, err := build.CombinedOutput()
-	require.NoError(t, err, "%s", output)
-
-	run := func(t *testing.T, line string) (string, error) {
-		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-		defer cancel()
-		words := strings.Fields(line)
-		command := exec.CommandContext(ctx, filepath.Join(bin, words[0]), words[1:]...)
-		command.Env = append(command.Environ(), "TMPDIR="+t.TempDir())
-		command.WaitDelay = 30 * time.Second
-		output, err := command.CombinedOutput()
-		return string(output), err
-	}
-
 	for _, transport := range transports {
 		for _, line := range []string{"blobstore -duration 600ms", "kvcache -requests 10", "weights"} {
 			t.Run(strings.Fields(line)[0]+"/"+strings.ReplaceAll(transport, "/", "-"), func(t *testing.T) {
