@@ -12,8 +12,8 @@ import (
 	"github.com/weft/weft/ofi"
 )
 
-// tagMask keeps a tag within what every provider matches on: cxi has 48 bits.
-const tagMask = 1<<47 - 1
+// tagMask keeps a tag within what every provider matches on: one of cxi's protocols has 40 bits.
+const tagMask = 1<<40 - 1
 
 // connection is the part of a queue that finds the peer.
 //

@@ -22,7 +22,9 @@ type traits struct {
 	oneSided bool
 	// flushByRead means that it cannot say when a write is visible, but keeps a read behind one.
 	flushByRead bool
-	types       []ofi.EndpointType // in order of preference
+	// declined are registration modes not to offer.
+	declined ofi.MRMode
+	types    []ofi.EndpointType // in order of preference
 }
 
 func traitsOf(provider string) traits {
@@ -30,8 +32,8 @@ func traitsOf(provider string) traits {
 	switch provider {
 	case "verbs":
 		return traits{hardware: true, oneSided: true, flushByRead: true, types: connected}
-	case "cxi":
-		return traits{hardware: true, oneSided: true, types: datagram}
+	case "cxi": // keys of its own choosing are cached, and may outlive their region
+		return traits{hardware: true, oneSided: true, declined: ofi.MRProvKey, types: datagram}
 	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU
 		return traits{hardware: true, types: datagram}
 	case "sockets": // each of its listeners would cost two more threads
@@ -42,10 +44,10 @@ func traitsOf(provider string) traits {
 
 // queries returns what to ask the provider for, best first.
 func (t traits) queries(provider string, kind ofi.EndpointType) []ofi.Query {
-	q := ofi.Query{Provider: provider, Type: kind, Caps: ofi.CapTagged, Order: ofi.OrderSAS}
+	q := ofi.Query{Provider: provider, Type: kind, Caps: ofi.CapTagged, Order: ofi.OrderSAS, MRMode: ofi.MRAll &^ t.declined}
 	if kind == ofi.MSG {
 		// Memory is registered before the connection, and so before the endpoint, exists.
-		q.Caps, q.MRMode = ofi.CapMsg, ofi.MRAll&^ofi.MREndpoint
+		q.Caps, q.MRMode = ofi.CapMsg, q.MRMode&^ofi.MREndpoint
 	}
 	switch {
 	case t.oneSided && t.flushByRead:
