@@ -60,7 +60,7 @@ func (c *Conn) RecvTagged(ctx context.Context, tag, ignore uint64, p []byte) (n 
 }
 
 // Put copies src to the start of dst. If it returns nil the bytes are visible there;
-// otherwise that range is undefined, except that [mr.ErrAccess] has touched nothing.
+// otherwise that range is undefined.
 func (c *Conn) Put(ctx context.Context, dst mr.Remote, src []byte) error {
 	return c.wrap("put", c.session.Transfer(ctx, wire.Put, &dst, src))
 }

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"unsafe"
+
+	"github.com/weft/weft/internal/pages"
 )
 
 // A Table holds the regions of one endpoint and vouches for their handles.
@@ -43,6 +45,9 @@ func (t *Table) Owner() Owner { return t.owner }
 func (t *Table) Register(buf []byte, access Access) (*Region, error) {
 	if len(buf) == 0 {
 		return nil, errors.New("cannot register an empty buffer")
+	}
+	if access&(RemoteWrite|RemoteAtomic) != 0 && pages.ReadOnly(buf) {
+		return nil, errors.New("cannot let peers write to memory that is mapped read-only")
 	}
 	r, err := t.newRegion(Memory{Host: buf[:len(buf):len(buf)]}, access)
 	if err != nil {

@@ -7,3 +7,6 @@ func PreferHuge([]byte) {}
 
 // Discard does nothing here.
 func Discard([]byte) {}
+
+// ReadOnly cannot tell here.
+func ReadOnly([]byte) bool { return false }

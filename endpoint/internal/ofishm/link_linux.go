@@ -17,7 +17,7 @@ const sizeField = 4
 type link struct {
 	mine, theirs files
 	resources    unwind.Stack
-	port         *port
+	port         port
 	in, out      window
 	bell         *bell.Bell
 	err          error
@@ -26,7 +26,6 @@ type link struct {
 	committed, injected, freed uint64
 	sizes                      [slots]int
 	refused                    bool
-	message                    [messageSize]byte
 
 	// Frames coming in.
 	arrived, released, reposted uint64
@@ -43,7 +42,7 @@ func (l *link) Connect(ctx context.Context, _ []byte) (_ driver.Link, err error)
 	if err := l.out.open(l.theirs, &l.resources); err != nil {
 		return nil, err
 	}
-	if err := l.port.insertPeer(); err != nil {
+	if l.port.peer, err = l.port.peers.Insert(address(l.theirs)); err != nil {
 		return nil, err
 	}
 	l.Commit(len(l.Reserve(1)[:1]), driver.Buffer{})
@@ -102,11 +101,11 @@ func (l *link) Flush() bool {
 	before := l.injected
 	for ; l.injected < l.committed; l.injected++ {
 		size := l.sizes[l.injected%slots]
-		message := binary.LittleEndian.AppendUint32(l.message[:0], uint32(size))
+		message := binary.LittleEndian.AppendUint32(l.port.outgoing(), uint32(size))
 		if sizeField+size <= messageSize {
 			message = append(message, l.out.slot(l.injected)[:size]...)
 		}
-		if err := l.port.endpoint.Inject(message, l.port.peer); err != nil {
+		if err := l.port.send(message); err != nil {
 			if err != ofi.ErrAgain {
 				l.err = err
 			}

@@ -3,7 +3,6 @@ package ofishm
 import (
 	"errors"
 	"os"
-	"sync"
 
 	"github.com/weft/weft/internal/pages"
 	"github.com/weft/weft/internal/unwind"
@@ -22,64 +21,45 @@ const (
 
 // A port is the provider's side of a link.
 type port struct {
-	resources unwind.Stack
 	peers     *ofi.AV
 	queue     *ofi.CQ
 	endpoint  *ofi.Endpoint
 	peer      ofi.Peer
-	inserted  bool
-	buffers   []byte
-
-	mine, theirs files
-	closed       bool // guarded by ports
+	canInject bool
+	buffers   []byte // those of the receives, and then one to send from
 }
-
-// ports holds the open ports of this process. Two of them that are connected share one mapping
-// of each queue, which the provider frees with either; so they are closed together.
-var ports = struct {
-	sync.Mutex
-	byName map[files]*port
-}{byName: map[files]*port{}}
 
 func address(f files) ofi.Address { return ofi.NamedAddress("fi_ns://" + string(f)) }
 
-func openPort(fabric *ofi.Fabric, mine, theirs files) (_ *port, err error) {
-	p := &port{mine: mine, theirs: theirs}
-	defer p.resources.CloseIf(&err)
-	if p.buffers, err = pages.Map(receives * messageSize); err != nil {
-		return nil, err
+func (p *port) open(fabric *ofi.Fabric, info *ofi.Info, mine files, resources *unwind.Stack) (err error) {
+	p.canInject = info.InjectSize >= messageSize
+	if p.buffers, err = pages.Map((receives + 1) * messageSize); err != nil {
+		return err
 	}
-	p.resources.Push(func() error { return pages.Unmap(p.buffers) })
-	domain, err := fabric.OpenDomain(ofi.DomainConfig{})
-	if p.resources.Keep(domain, err) != nil {
-		return nil, err
+	resources.Push(func() error { return pages.Unmap(p.buffers) })
+	domain, err := fabric.OpenDomain(ofi.DomainConfig{Info: info})
+	if resources.Keep(domain, err) != nil {
+		return err
 	}
-	if p.peers, err = domain.OpenAV(1); p.resources.Keep(p.peers, err) != nil {
-		return nil, err
+	if p.peers, err = domain.OpenAV(1); resources.Keep(p.peers, err) != nil {
+		return err
 	}
-	if p.queue, err = domain.OpenCQ(ofi.CQConfig{Size: queueSize, PollOnly: true}); p.resources.Keep(p.queue, err) != nil {
-		return nil, err
+	if p.queue, err = domain.OpenCQ(ofi.CQConfig{Size: queueSize, PollOnly: true}); resources.Keep(p.queue, err) != nil {
+		return err
 	}
-	p.endpoint, err = domain.OpenEndpoint(ofi.EndpointConfig{CQ: p.queue, AV: p.peers, Source: address(mine)})
-	if p.resources.Keep(p.endpoint, err) != nil {
-		return nil, err
+	p.endpoint, err = domain.OpenEndpoint(ofi.EndpointConfig{CQ: p.queue, AV: p.peers, Source: address(mine), SelectiveCompletion: !p.canInject})
+	if resources.Keep(p.endpoint, err) != nil {
+		return err
 	}
 	file, err := os.OpenFile(mine.provider(), os.O_RDWR, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := errors.Join(reserve(int(file.Fd()), providerSpace), file.Close()); err != nil {
-		return nil, err
+	err = errors.Join(reserve(int(file.Fd()), providerSpace), file.Close())
+	for message := uint64(0); message < receives && err == nil; message++ {
+		err = p.receive(message)
 	}
-	for message := range uint64(receives) {
-		if err := p.receive(message); err != nil {
-			return nil, err
-		}
-	}
-	ports.Lock()
-	defer ports.Unlock()
-	ports.byName[mine] = p
-	return p, nil
+	return err
 }
 
 func (p *port) buffer(message uint64) []byte {
@@ -90,33 +70,14 @@ func (p *port) receive(message uint64) error {
 	return p.endpoint.Recv(ofi.Registered(p.buffer(message), 0), message)
 }
 
-func (p *port) insertPeer() (err error) {
-	ports.Lock()
-	defer ports.Unlock()
-	p.peer, err = p.peers.Insert(address(p.theirs))
-	p.inserted = err == nil
-	return err
-}
+// outgoing returns the empty buffer in which to build a message for send.
+func (p *port) outgoing() []byte { return p.buffers[receives*messageSize:][:0] }
 
-func (p *port) close() (err error) {
-	ports.Lock()
-	defer ports.Unlock()
-	p.closed = true
-	both := []*port{p}
-	if sibling := ports.byName[p.theirs]; sibling != nil {
-		if !sibling.closed {
-			return nil
-		}
-		both = append(both, sibling)
+// send copies message to the peer's queue before it returns, as the provider does with any that small.
+func (p *port) send(message []byte) error {
+	if p.canInject {
+		return p.endpoint.Inject(message, p.peer)
 	}
-	for _, p := range both {
-		if p.inserted {
-			err = errors.Join(err, p.peers.Remove(p.peer))
-		}
-	}
-	for _, p := range both {
-		delete(ports.byName, p.mine)
-		err = errors.Join(err, p.resources.Close())
-	}
+	_, err := p.endpoint.Post([]ofi.Op{{Kind: ofi.OpSend, Flags: ofi.Silent, Buffer: ofi.Registered(message, 0), Peer: p.peer}})
 	return err
 }

@@ -43,7 +43,8 @@ func (s *Session) close() error {
 	s.closing = true
 	s.sendErr, s.recvErr = net.ErrClosed, net.ErrClosed
 	s.stopAll(net.ErrClosed, func(*op) bool { return true })
-	s.inbox, s.offered = inbox{}, nil
+	s.inbox.clear()
+	s.offered = nil
 
 	timedOut := false
 	if !s.ended() {

@@ -74,6 +74,14 @@ func (m *message) unlink() {
 	m.inBucket.unlink()
 }
 
+func (in *inbox) clear() {
+	for class := range in.classes {
+		for m := range in.classes[class].each {
+			m.unlink()
+		}
+	}
+}
+
 func matches(tag, want, ignore uint64) bool { return (tag^want)&^ignore == 0 }
 
 // find returns the oldest message that matches and that no receiver is pulling.
