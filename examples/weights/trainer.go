@@ -87,7 +87,8 @@ func checkpoint(layout []tensor) []byte {
 		layout[i].Checksum = checksum(weights)
 		size += job.Must(file.Write(weights))
 	}
-	mapped := job.Must(unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ, unix.MAP_SHARED))
+	// Not MAP_SHARED: older kernels cannot pin such a mapping for a card if it is read-only.
+	mapped := job.Must(unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ, unix.MAP_PRIVATE))
 	job.Check(file.Close())
 	return mapped
 }
