@@ -12,7 +12,7 @@ import (
 )
 
 // TestMain gives the examples a double of the CUDA driver where there is no GPU.
-func TestMain(m *testing.M) { os.Exit(double.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(double.Main(m.Run)) }
 
 func TestKVCacheOnGPU(t *testing.T) {
 	output, err := build(t, "./kvcache").run(t, "kvcache -small -requests 10 -memory cuda")
