@@ -98,7 +98,7 @@ func (b *bond) tick() {
 			r.missed++
 		}
 		r.heard, r.worked = false, false
-		r.meter.tick()
+		r.forget()
 		if r.missed >= silentTicks {
 			b.drop(r, errSilent)
 		}

@@ -85,7 +85,8 @@ func (m *meter) measure(size int, now time.Duration) bool {
 	return true
 }
 
-func (m *meter) tick() {
+// forget lets a measurement age by one tick.
+func (m *meter) forget() {
 	if m.fresh = max(m.fresh-1, 0); m.fresh == 0 {
 		m.speed = m.nominal
 	}

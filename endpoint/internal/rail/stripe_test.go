@@ -107,7 +107,7 @@ func TestAWrongSpeedIsMeasuredAndThenForgotten(t *testing.T) {
 	assert.True(t, m.measure(1000, sampleTime))
 	assert.InDelta(t, 2000*float64(time.Second/sampleTime), m.speed, 1)
 	for range staleTicks {
-		m.tick()
+		m.forget()
 	}
 	assert.InDelta(t, 10e9/8, m.speed, 1)
 }
