@@ -2,18 +2,32 @@ package ibv
 
 import "net/netip"
 
-// Handles of the libraries' objects. Zero is none.
-type (
-	Context uintptr // an open device
-	PD      uintptr // a protection domain
-	MR      uintptr // a memory region
-	MW      uintptr // a memory window
-	CQ      uintptr // a completion queue with a completion channel of its own
-	QP      uintptr // a queue pair
-	SRQ     uintptr // a shared receive queue
-	AH      uintptr // an address handle
-	ID      uintptr // a connection manager identifier with an event channel of its own
-)
+// Context is the handle of an open device.
+type Context uintptr
+
+// PD is the handle of a protection domain.
+type PD uintptr
+
+// MR is the handle of a memory region.
+type MR uintptr
+
+// MW is the handle of a memory window.
+type MW uintptr
+
+// CQ is the handle of a completion queue with a completion channel of its own.
+type CQ uintptr
+
+// QP is the handle of a queue pair.
+type QP uintptr
+
+// SRQ is the handle of a shared receive queue.
+type SRQ uintptr
+
+// AH is the handle of an address handle.
+type AH uintptr
+
+// ID is the handle of a connection manager identifier with an event channel of its own.
+type ID uintptr
 
 // Access flags of regions, windows and queue pairs.
 const (

@@ -3,6 +3,7 @@ package cardtest
 import (
 	"bytes"
 	"context"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"testing"
@@ -149,13 +150,13 @@ func (s Subject) allocations(t *testing.T) {
 		sends, receives = append(sends, a.Request(driver.Send, i*512, 512)), append(receives, b.Request(driver.Send, i*512, 512))
 	}
 	ctx := rdmatest.Patience(t)
-	var postCalls int64
+	postCalls := int64(math.MaxInt64) // the least, since other goroutines add to the count
 	round := func() {
 		a.Finished, b.Sizes = 0, b.Sizes[:0]
 		b.Err = b.Queue.Receive(receives)
 		before := runtime.NumCgoCall()
 		_, a.Err = a.Queue.Post(sends)
-		postCalls = max(postCalls, runtime.NumCgoCall()-before)
+		postCalls = min(postCalls, runtime.NumCgoCall()-before)
 		for (a.Finished < len(sends) || len(b.Sizes) < len(sends)) && a.Err == nil && b.Err == nil && ctx.Err() == nil {
 			a.poll()
 			b.poll()
