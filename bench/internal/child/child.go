@@ -59,7 +59,7 @@ func (p *Process) ReadLine(ctx context.Context) (string, error) {
 	if ctx.Err() != nil {
 		return "", context.Cause(ctx)
 	}
-	if said := strings.TrimSpace(p.errors.String()); said != "" {
+	if said, _, _ := strings.Cut(strings.TrimSpace(p.errors.String()), "\n"); said != "" {
 		return "", errors.New(strings.TrimPrefix(said, "weftbench: "))
 	}
 	return "", fmt.Errorf("the child process ended without an answer: %v", p.cmd.ProcessState)

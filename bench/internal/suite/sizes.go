@@ -43,7 +43,7 @@ func (l *Lab) Sizes(ctx context.Context, chart *report.Chart) error {
 			}
 		}
 	}
-	chart.Caption = fmt.Sprintf("Two processes on one host: %s. Medians of %d rounds.", host.Summary(), l.Rounds)
+	chart.Caption = fmt.Sprintf("Two processes on one host: %s. Medians; rounds: %d.", host.Summary(), l.Rounds)
 	l.print(table)
 	l.Console.Printf("\nHow many times as fast weft is: the median (least-most) of %d rounds on %s.\n"+
 		"Latency is half a round trip. C and UCX keep up to 64 operations in flight and await delivery only at the end;\n"+
@@ -132,7 +132,7 @@ func plot(chart *report.Chart, first, e entry, r job.Result) {
 	case r.Mode == job.Bandwidth:
 		chart.Add(first.Transport, string(first.Op)+" bandwidth", "GB/s (higher is better)", name, r.Size, r.MBPerSec/1e3)
 	case first.Op.IsMessage():
-		chart.Add(first.Transport, string(first.Op)+" latency", "µs, half a round trip (lower is better)", name, r.Size, r.Usec*float64(r.Legs())/2)
+		chart.Add(first.Transport, string(first.Op)+" latency", "µs, one way (lower is better)", name, r.Size, r.Usec*float64(r.Legs())/2)
 	default:
 		chart.Add(first.Transport, string(first.Op)+" latency", "µs (lower is better)", name, r.Size, r.Usec)
 	}

@@ -234,7 +234,13 @@ func (l *ofiLink) post(kind ofi.OpKind, flags ofi.OpFlags, b buffer) (err error)
 	return l.drainTo(l.window - 1)
 }
 
-func (l *ofiLink) put(b buffer) error { return l.post(ofi.OpWrite, ofi.DeliveryComplete, b) }
+func (l *ofiLink) put(b buffer) error {
+	if b.size == 0 { // nothing to deliver, and shm in libfabric 1.17 would never say that it had been
+		return l.post(ofi.OpWrite, 0, b)
+	}
+	return l.post(ofi.OpWrite, ofi.DeliveryComplete, b)
+}
+
 func (l *ofiLink) get(b buffer) error { return l.post(ofi.OpRead, 0, b) }
 
 func (l *ofiLink) send(_ int, b buffer) (err error) {

@@ -112,7 +112,8 @@ static void post_write(size_t at) {
 	struct iovec from = {memory + at, job.size};
 	struct fi_rma_iov to = {remote.base + at, job.size, remote.key};
 	struct fi_msg_rma message = {.msg_iov = &from, .iov_count = 1, .addr = peer, .rma_iov = &to, .rma_iov_count = 1};
-	if (job.delivered) RETRY(fi_writemsg(ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE));
+	// An empty write has nothing to deliver, and shm in libfabric 1.17 would never complete it.
+	if (job.delivered && job.size > 0) RETRY(fi_writemsg(ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE));
 	else RETRY(fi_write(ep, memory + at, job.size, NULL, peer, to.addr, to.key, NULL));
 	pending++;
 }

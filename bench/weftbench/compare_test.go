@@ -1,0 +1,75 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/bench/internal/job"
+)
+
+type compared struct {
+	job.Result
+	Against   string
+	Reference job.Result
+	Ratio     struct{ Median, Min, Max float64 }
+	Target    string
+	FromBytes int `json:"step_from_bytes"`
+}
+
+func needC(t *testing.T, transport string) {
+	t.Helper()
+	if need(t, transport); runtime.NumCPU() < 2 {
+		t.Skip("the C reference needs two cores")
+	}
+}
+
+func TestCompareSizes(t *testing.T) {
+	needC(t, "ofi/tcp")
+	path := filepath.Join(t.TempDir(), "chart.svg")
+	against := map[string]bool{}
+	for _, c := range records[compared](t, "compare -transport ofi/tcp -op send -api conn -size 64 -rounds 2 -duration 2ms -svg "+path) {
+		against[c.Against] = true
+		assert.True(t, 0 < c.Ratio.Min && c.Ratio.Min <= c.Ratio.Median && c.Ratio.Median <= c.Ratio.Max, "%+v", c.Ratio)
+	}
+	assert.Subset(t, against, map[string]bool{"C": true, "Go net": true, "gRPC": true})
+	svg, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, xml.Unmarshal(svg, new(struct{})))
+	assert.Contains(t, string(svg), "ofi/tcp: send latency")
+}
+
+func TestCompareSkipsCWithoutACompiler(t *testing.T) {
+	need(t, "ofi/tcp")
+	out := weftbench(t, "compare -transport ofi/tcp -op stream -size 64 -rounds 1 -duration 2ms -markdown", "CC=false")
+	require.Zero(t, out.status, out.stderr)
+	assert.Regexp(t, "skipped: C: .*libfabric-dev", out.stderr)
+	assert.Contains(t, out.stdout, "| ofi/tcp | lat stream | 64 B |")
+}
+
+func TestCompareTargets(t *testing.T) {
+	needC(t, "ofi/tcp")
+	var targets string
+	for _, c := range records[compared](t, "compare -suite targets -transport ofi/tcp -op send -api conn -size 64 -rounds 1 -duration 2ms") {
+		targets += c.Target + "\n"
+	}
+	assert.Regexp(t, "(?s)latency, to C.*16 MiB Puts.*no further call.*idle.*asleep.*one core.*GOMAXPROCS=1", targets)
+}
+
+func TestCompareSweep(t *testing.T) {
+	needC(t, "ofi/shm")
+	last := 0.0
+	for _, c := range records[compared](t, "compare -suite sweep -transport ofi/shm -op send,put,get -api batch -batch 4 -goroutines 1 -memory plain -busy -size 0,129 -rounds 1 -duration 2ms") {
+		if c.FromBytes == 0 {
+			assert.Equal(t, "C", c.Against)
+			assert.Equal(t, c.InFlight(), c.Reference.InFlight())
+			assert.GreaterOrEqual(t, c.Ratio.Median, last, "the worst come first")
+			last = c.Ratio.Median
+		}
+	}
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/endpoint"
+)
+
+// asCommand makes the test binary weftbench itself, so that the race detector watches every process.
+const asCommand = "WEFTBENCH_TEST_AS_COMMAND"
+
+// brief keeps a run short, and its memory small.
+const brief = " -duration 2ms -span 1m"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+// command splits line at spaces; an underscore stands for a space within an argument.
+func command(t *testing.T, line string, env ...string) *exec.Cmd {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	t.Cleanup(cancel)
+	args := strings.Fields(line)
+	for i := range args {
+		args[i] = strings.ReplaceAll(args[i], "_", " ")
+	}
+	self, err := os.Executable()
+	require.NoError(t, err)
+	cmd := exec.CommandContext(ctx, self, args...)
+	cmd.Env = append(append(os.Environ(), asCommand+"=1", "GORACE=atexit_sleep_ms=0 halt_on_error=1"), env...)
+	return cmd
+}
+
+type outcome struct {
+	stdout, stderr string
+	status         int
+}
+
+func weftbench(t *testing.T, line string, env ...string) outcome {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	cmd := command(t, line, env...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); !errors.As(err, new(*exec.ExitError)) {
+		require.NoError(t, err)
+	}
+	return outcome{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// records runs a command that must succeed, and decodes its lines of JSON.
+func records[T any](t *testing.T, line string, env ...string) (all []T) {
+	t.Helper()
+	out := weftbench(t, line+" -json", env...)
+	require.Zero(t, out.status, out.stderr)
+	require.NotContains(t, out.stderr, "\x1b", "progress is only for terminals")
+	for text := range strings.Lines(out.stdout) {
+		var record T
+		require.NoError(t, json.Unmarshal([]byte(text), &record), text)
+		all = append(all, record)
+	}
+	require.NotEmpty(t, all)
+	return all
+}
+
+func need(t *testing.T, transport string) {
+	t.Helper()
+	found, err := endpoint.Discover(endpoint.Config{Transports: []string{transport}})
+	require.NoError(t, err)
+	if found[0].Err != nil && os.Getenv("CI") == "" {
+		t.Skip(found[0].Err)
+	}
+}
+
+func TestEveryOperationVerifies(t *testing.T) {
+	for _, transport := range []string{"ofi/shm", "ofi/tcp", "socket"} {
+		for _, mode := range []string{"lat", "bw"} {
+			t.Run(mode+" "+transport, func(t *testing.T) {
+				need(t, transport)
+				ops, apis := map[job.Op]bool{}, map[job.API]bool{}
+				for _, r := range records[job.Result](t, mode+brief+" -verify -size 0,70001 -transport "+transport+
+					" -op send,tagged,put,get,atomic,cas,stream,grpc,blob -api conn,batch,readerat,ofi") {
+					assert.Equal(t, transport, r.Transport)
+					assert.Positive(t, r.Ops, "%s", r.Spec)
+					ops[r.Op], apis[r.API] = r.Verify, true
+				}
+				for _, op := range job.Ops {
+					assert.True(t, ops[op], op)
+				}
+				assert.Equal(t, transport != "socket", apis[job.OFI])
+			})
+		}
+	}
+}
+
+func TestVariationsVerify(t *testing.T) {
+	for _, line := range []string{
+		"lat -op send,tagged,stream,put,atomic -size 3,5000 -goroutines 8 -batch 1,5",
+		"bw -op send,tagged,stream,get -size 3,5000 -goroutines 8 -batch 1,5 -memory registered -busy",
+		"lat -op send,stream -size 64 -bulk 1m -pause 100us",
+	} {
+		records[job.Result](t, line+brief+" -verify")
+	}
+	assert.Len(t, records[job.Result](t, "bw -transport go/tcp,go/unix -op send,grpc -size 1,70001 -verify"+brief), 8)
+}
+
+func TestJSONShape(t *testing.T) {
+	all := records[map[string]any](t, "lat -transport socket -size 4k,4KiB,4_KB,0"+brief)
+	require.Len(t, all, 2, "three spellings of one size, and zero")
+	r := all[0]
+	assert.Subset(t, r, map[string]any{"transport": "socket", "op": "send", "bytes": 4096.0})
+	assert.InEpsilon(t, 1e6, r["usec"].(float64)*r["ops_per_sec"].(float64), 1e-6)
+	assert.InEpsilon(t, r["ops_per_sec"].(float64)*4096/1e6, r["mb_per_sec"], 1e-6)
+	assert.LessOrEqual(t, r["p50_usec"], r["p99_usec"])
+	require.Len(t, r["rail_bytes"], 1)
+	assert.GreaterOrEqual(t, r["rail_bytes"].([]any)[0], r["ops"].(float64)*4096)
+}
+
+func TestBandwidthSaysWhatIsInFlight(t *testing.T) {
+	out := weftbench(t, "bw -transport socket -op put -size 4k"+brief)
+	require.Zero(t, out.status, out.stderr)
+	assert.Regexp(t, `(?s)bandwidth.*p99\.9.*\nsocket +put +4 KiB .*B/s.*64 goroutines`, out.stdout)
+}
+
+func TestTourAndInfo(t *testing.T) {
+	tour := weftbench(t, "-transport socket,ofi/nonesuch -duration 2ms")
+	require.Zero(t, tour.status, tour.stderr)
+	assert.Regexp(t, `(?s)unusable: +ofi/nonesuch.*\ngo/tcp .*\nsocket .*×`, tour.stdout)
+
+	info := weftbench(t, "info -transport socket,ofi/nonesuch")
+	require.Zero(t, info.status, info.stderr)
+	assert.Regexp(t, `(?s)socket +usable.*ofi/nonesuch +unusable: \w.*NUMA node.*memory monitor.*GPU`, info.stdout)
+}
+
+func TestBadInput(t *testing.T) {
+	for _, c := range []struct {
+		line, says string
+		status     int
+	}{
+		{"latency", "choose from info, lat", 2},
+		{"lat -nonesuch", "see weftbench lat -h", 2},
+		{"lat 64", "unexpected argument", 2},
+		{"lat -transport shm", "choose from ofi/shm", 2},
+		{"lat -op write", "choose from send", 2},
+		{"lat -size 4x", "write it as 64", 2},
+		{"lat -size 64,", "empty", 2},
+		{"bw -size 2g", "the most is 1 GiB", 2},
+		{"bw -goroutines 0", "from 1 to", 2},
+		{"bw -duration -1s", "as in 500ms", 2},
+		{"bw -op put -size 1g -batch 1000", "lower -size", 2},
+		{"lat -op stream -size 0", "no empty messages", 2},
+		{"lat -op atomic -batch 4", "go in a batch", 2},
+		{"lat -connect nowhere", "host:port", 2},
+		{"serve", "-listen 127.0.0.1", 2},
+		{"compare -suite all", "choose from sizes", 2},
+		{"compare -suite sweep -svg x.svg", "leave out -svg", 2},
+		{"lat -transport ofi/nonesuch", "nonesuch", 1},
+		{"compare -transport ofi/nonesuch", "unusable", 1},
+		{"lat -transport socket -device nonesuch0", "nonesuch0", 1},
+	} {
+		out := weftbench(t, c.line)
+		assert.Equal(t, c.status, out.status, c.line)
+		assert.Contains(t, out.stderr, c.says, c.line)
+		assert.Empty(t, out.stdout, c.line)
+	}
+	assert.Contains(t, weftbench(t, "bw -h").stdout, "-goroutines")
+}
