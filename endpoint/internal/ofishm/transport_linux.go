@@ -41,7 +41,7 @@ func Open(options driver.Options) (driver.Transport, error) {
 	}
 	t := &transport{info: driver.Info{
 		Name: deviceName, NUMA: -1, Detail: fmt.Sprintf("libfabric %v, provider shm, PID namespace %d", version, pids),
-		Dialect: fmt.Sprintf("libfabric %v with the host, /dev/shm, PID namespace and user %x", version, neighbourhood[:8]),
+		Dialect: fmt.Sprintf("libfabric %v with the host, /dev/shm and user %x", version, neighbourhood[:8]),
 	}}
 	t.fabric, err = ofi.OpenFabric(found.Found[0])
 	return t, err
@@ -71,14 +71,16 @@ func (t *transport) Prepare(setup driver.Setup) (_ driver.Pending, err error) {
 	sweep()
 	defer l.resources.CloseIf(&err)
 	l.resources.Push(l.removeFiles)
-	if err := l.in.create(l.mine, &l.resources); err != nil {
-		return nil, err
-	}
 	info, err := t.infoFor(setup.Peer)
 	if err != nil {
 		return nil, err
 	}
-	if err := l.port.open(t.fabric, info, l.mine, &l.resources); err != nil {
+	if err := inTurn(func() error {
+		if err := l.in.create(l.mine, &l.resources); err != nil {
+			return err
+		}
+		return l.port.open(t.fabric, info, l.mine, &l.resources)
+	}); err != nil {
 		return nil, err
 	}
 	return l, nil
