@@ -39,7 +39,7 @@ const (
 	WriteImmediate               // likewise, with Immediate
 	Send                         // Local to the peer's next receive
 	SendImmediate                // likewise, with Immediate
-	Read                         // Remote to Local
+	Read                         // Remote to Local, which on iWARP must grant mr.RemoteWrite
 	CompareSwap                  // store Swap if the word at Remote is Operand; the old word goes to Local
 	FetchAdd                     // add Operand to the word at Remote; the old word goes to Local
 	Invalidate                   // revoke this side's type 2 window with the key Remote.Key

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -47,6 +48,26 @@ func TestRDMAVerbsIsRDMAAndStaysOnItsAddress(t *testing.T) {
 	require.True(t, cards[0].Info().Native.RDMA())
 	_, err = transport.Cards(driver.Route{Local: loopback, Confined: true})
 	require.ErrorContains(t, err, "bound to 127.0.0.1")
+}
+
+// The provider lists its devices once, and never closes one, so this needs a process of its own.
+func TestRDMARemovalUnderTrafficGivesErrors(t *testing.T) {
+	const variable = "WEFT_TEST_UNPLUG"
+	link := os.Getenv(variable)
+	if link == "" {
+		t.Setenv(variable, rdmatest.NewScratch(t, "fd00:40::1/64").Interface)
+		output, err := exec.Command(os.Args[0], "-test.timeout=2m", "-test.run=^"+t.Name()+"$").CombinedOutput()
+		require.NoError(t, err, "%s", output)
+		return
+	}
+	rdmatest.CheckLeaks(t)
+	p := subject("verbs", traitsOf("verbs"), netip.MustParseAddr("fd00:40::1")).Connect(t, 1<<16)
+	write := p.Dialer.Transfer(driver.Write, p.Listener, 0, 1<<16)
+	p.Run(p.Dialer, write)
+	rdmatest.Scratch{Interface: link}.Unplug()
+	for ctx := rdmatest.Patience(t); p.Try(p.Dialer, write) == nil; {
+		require.NoError(t, ctx.Err())
+	}
 }
 
 // Software providers stand in for efa and cxi, whose paths through the driver they share.

@@ -97,7 +97,8 @@ func candidate(device verbs.DeviceInfo, port verbs.PortInfo, gid verbs.GIDEntry,
 	if len(device.Ports) > 1 {
 		info.Name = portName
 	}
-	if device.MaxReadsIn > 0 && device.MaxReadsOut > 0 {
+	// On iWARP a read's destination must be open to remote writes, which nobody has granted.
+	if device.MaxReadsIn > 0 && device.MaxReadsOut > 0 && !device.IWARP {
 		info.Native |= driver.Get
 	}
 	if device.Atomics != verbs.NoAtomics {

@@ -49,7 +49,7 @@ func TestChoiceOfPortAndGID(t *testing.T) {
 		Number: 1, Active: true, Ethernet: true, MTU: 1024, GIDs: []verbs.GIDEntry{gid(0, "7:4300::", verbs.InfiniBand, "eth3")},
 		Interfaces: []verbs.Interface{link("eth3", "2001:db8:3::1/64", "10.3.0.1/24")},
 	})
-	iwarp.IWARP, iwarp.Atomics = true, verbs.NoAtomics
+	iwarp.IWARP = true
 
 	for name, test := range map[string]struct {
 		device      verbs.DeviceInfo
