@@ -38,7 +38,7 @@ func (c *idleCard) Commit(size int, _ driver.Buffer) {
 	var r wire.Record
 	for rest := c.room[:size]; len(rest) > 0; {
 		if rest, _ = r.Parse(rest); r.Kind == wire.Lease {
-			c.answer = wire.Append(nil, wire.Keys, &r.Args, []byte{1})
+			c.answer = wire.Append(nil, wire.Keys, &wire.Args{r.Args[0], 1 << 40, uint64(mr.RemoteWrite)}, []byte{1})
 		}
 	}
 }

@@ -3,6 +3,7 @@ package session
 import (
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/mr"
 )
 
 // input is the frame that is being read.
@@ -123,7 +124,7 @@ func (s *Session) handle(r *wire.Record) error {
 	case wire.Lease:
 		s.onLease(a[0])
 	case wire.Keys:
-		return s.onKeys(a[0], r.Payload)
+		return s.onKeys(a[0], a[1], mr.Access(a[2]), r.Payload)
 	case wire.Revoke:
 		s.onRevoke(a[0])
 	case wire.Revoked:

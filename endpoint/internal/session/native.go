@@ -2,6 +2,7 @@ package session
 
 import (
 	"maps"
+	"math"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
@@ -28,6 +29,8 @@ type native struct {
 type lease struct {
 	region          uint64
 	keys            driver.RemoteKeys // nil if the owner's CPU must serve the region
+	size            int
+	access          mr.Access
 	flights         int
 	asking, revoked bool
 }
@@ -46,7 +49,11 @@ func (s *Session) suitsCard(p *piece) bool {
 		size > 0 && (p.local.Region != nil || size >= worthRegistering)
 }
 
-func (l *lease) usable() bool { return l != nil && l.keys != nil && !l.revoked }
+// covers reports whether the card may do p. What it would refuse is left to the owner's CPU,
+// whose refusal does not break the connection.
+func (l *lease) covers(p *piece) bool {
+	return l.keys != nil && !l.revoked && inside(p.offset, uint64(p.local.Len()), l.size) && l.access.Allows(rightFor(p.kind))
+}
 
 func (s *Session) leaseOf(region uint64) *lease {
 	if s.lastLease != nil && s.lastLease.region == region {
@@ -68,23 +75,24 @@ func (s *Session) leaseOf(region uint64) *lease {
 func (s *Session) onLease(region uint64) {
 	s.work++
 	var exposed []byte
+	args := wire.Args{region}
 	if g := s.grantOf(mr.ID(region)); g != nil && s.oneSided != nil {
 		var err error
 		if exposed, err = s.oneSided.Expose(g.whole.Region); err == nil {
-			g.leased = true
+			g.leased, args = true, wire.Args{region, uint64(g.whole.Len()), uint64(g.access)}
 		} else {
 			exposed = nil
 		}
 	}
-	s.outbox = wire.Append(s.outbox, wire.Keys, &wire.Args{region}, exposed)
+	s.outbox = wire.Append(s.outbox, wire.Keys, &args, exposed)
 }
 
-func (s *Session) onKeys(region uint64, exposed []byte) (err error) {
+func (s *Session) onKeys(region, size uint64, access mr.Access, exposed []byte) (err error) {
 	l := s.leases[region]
 	if l == nil || !l.asking {
 		return violation("keys that were not asked for")
 	}
-	if l.asking = false; len(exposed) > 0 {
+	if l.asking, l.size, l.access = false, int(min(size, math.MaxInt)), access; len(exposed) > 0 {
 		if l.keys, err = s.oneSided.Import(exposed); err != nil {
 			return violation("%w", err)
 		}

@@ -187,6 +187,8 @@ func (s *Session) issueSegment(o *op) bool {
 	if s.oneSided != nil && s.suitsCard(p) {
 		if keys = s.leaseOf(p.region); keys.asking {
 			return false
+		} else if !keys.covers(p) {
+			keys = nil
 		}
 	}
 	size := p.local.Len() - o.issued
@@ -194,7 +196,7 @@ func (s *Session) issueSegment(o *op) bool {
 		size = min(size, yieldingSegment)
 		s.yielding -= size
 	}
-	if keys.usable() {
+	if keys != nil {
 		size = min(size, driver.MaxPiece)
 	} else {
 		size = s.cut(size)
@@ -207,7 +209,7 @@ func (s *Session) issueSegment(o *op) bool {
 		o.nextPiece, o.issued = o.nextPiece+1, 0
 	}
 	s.segmentBegun(&seg)
-	if keys.usable() {
+	if keys != nil {
 		s.queueTransfer(&seg, keys)
 	} else {
 		s.request(&seg)

@@ -52,7 +52,7 @@ const (
 // Device keys, for one-sided operations that a card serves; and the end of a connection.
 const (
 	Lease   Kind = iota + Word + 1 // region
-	Keys                           // region; payload, empty if there are none
+	Keys                           // region, its size, its rights; payload, empty if there are none
 	Revoke                         // region: answered by Revoked once its keys are out of use
 	Revoked                        // region
 	Fin                            // no message follows
@@ -72,7 +72,7 @@ var shapes = [kinds]struct {
 	Put: {args: 2, payload: true, tail: true}, PutRefused: {args: 2}, PutsDone: {args: 1},
 	Get: {args: 3}, Data: {payload: true, tail: true}, Refused: {args: 1},
 	FetchAdd: {args: 3}, CompareSwap: {args: 4}, Word: {args: 2},
-	Lease: {args: 1}, Keys: {args: 1, payload: true}, Revoke: {args: 1}, Revoked: {args: 1},
+	Lease: {args: 1}, Keys: {args: 3, payload: true}, Revoke: {args: 1}, Revoked: {args: 1},
 }
 
 const (
