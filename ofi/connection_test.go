@@ -11,6 +11,12 @@ import (
 
 func TestConnectionLifeCycle(t *testing.T) {
 	t.Run("IPv4", func(t *testing.T) { testConnection(t, tcpQuery(t, MSG, CapMsg)) })
+	t.Run("sockets provider", func(t *testing.T) { // it keeps using what it was given to listen with
+		q := tcpQuery(t, MSG, CapMsg)
+		q.Provider = "sockets"
+		_, _, request := dial(t, q, "")
+		require.NoError(t, request.Request.Reject(nil))
+	})
 	t.Run("IPv6", func(t *testing.T) {
 		probe, err := net.Listen("tcp6", "[::1]:0")
 		if err != nil {

@@ -120,12 +120,15 @@ func (e Endpoint) AtomicLimit(kind, datatype, op uint8) (int, error) {
 
 // OpenListener is fi_passive_ep.
 func (f Fabric) OpenListener(info *Info, overrides Overrides, owner any) (Listener, error) {
+	own, err := info.copyWith(overrides)
+	if err != nil {
+		return Listener{}, err
+	}
+	kept := adopt(own)
 	o, err := open(owner, func(pep **C.struct_fid_pep, context unsafe.Pointer) error {
-		return info.with(overrides, func(info *C.struct_fi_info) C.int {
-			return C.fi_passive_ep(f.fabric(), info, pep, context)
-		})
+		return check(C.fi_passive_ep(f.fabric(), own, pep, context))
 	})
-	return Listener{o}, err
+	return Listener{o, kept}, err
 }
 
 func (l Listener) pep() *C.struct_fid_pep { return (*C.struct_fid_pep)(l.fid) }

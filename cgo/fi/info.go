@@ -86,14 +86,22 @@ func padded(address []byte) []byte {
 
 // with calls use with a copy of i that has the overrides.
 func (i *Info) with(o Overrides, use func(*C.struct_fi_info) C.int) error {
+	info, err := i.copyWith(o)
+	if err != nil {
+		return err
+	}
+	defer C.weft_fi_freeinfo(info)
+	return check(use(info))
+}
+
+func (i *Info) copyWith(o Overrides) (*C.struct_fi_info, error) {
 	info := C.weft_fi_dupinfo(i.c())
 	runtime.KeepAlive(i)
 	if info == nil {
-		return syscall.ENOMEM
+		return nil, syscall.ENOMEM
 	}
-	defer C.weft_fi_freeinfo(info)
 	o.apply(info)
-	return check(use(info))
+	return info, nil
 }
 
 func (i *Info) c() *C.struct_fi_info { return (*C.struct_fi_info)(i.native) }

@@ -32,7 +32,11 @@ type (
 	// An Endpoint is a fid_ep.
 	Endpoint struct{ Object }
 	// A Listener is a fid_pep.
-	Listener struct{ Object }
+	Listener struct {
+		Object
+		// Info must stay reachable until Close: the sockets provider goes on reading it.
+		Info *Info
+	}
 	// A Region is a fid_mr.
 	Region struct{ Object }
 	// A CQ is a fid_cq.
