@@ -106,7 +106,7 @@ func style(series int) (draw.LineStyle, draw.GlyphStyle) {
 
 func (c *Chart) plot(p *panel) *plot.Plot {
 	plotted := plot.New()
-	plotted.Title.Text, plotted.Title.TextStyle.Font = Plain(p.row+": "+p.column+" in "+p.unit), sans(10)
+	plotted.Title.Text, plotted.Title.TextStyle.Font = Plain(p.row+": "+p.column+" in "+p.unit), sans(11)
 	plotted.Title.Padding = 5
 	grid := plotter.NewGrid()
 	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{Y: 228}, color.Gray{Y: 228}

@@ -130,10 +130,10 @@ func plot(chart *report.Chart, first, e entry, r job.Result) {
 	}
 	switch {
 	case r.Mode == job.Bandwidth:
-		chart.Add(first.Transport, string(first.Op)+" bandwidth", "GB/s (higher is better)", name, r.Size, r.MBPerSec/1e3)
+		chart.Add(first.Transport, string(first.Op)+" bandwidth", "GB/s", name, r.Size, r.MBPerSec/1e3)
 	case first.Op.IsMessage():
-		chart.Add(first.Transport, string(first.Op)+" latency", "µs, one way (lower is better)", name, r.Size, r.Usec*float64(r.Legs())/2)
+		chart.Add(first.Transport, string(first.Op)+" latency", "µs (half a round trip)", name, r.Size, r.Usec*float64(r.Legs())/2)
 	default:
-		chart.Add(first.Transport, string(first.Op)+" latency", "µs (lower is better)", name, r.Size, r.Usec)
+		chart.Add(first.Transport, string(first.Op)+" latency", "µs", name, r.Size, r.Usec)
 	}
 }

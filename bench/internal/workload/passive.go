@@ -29,6 +29,7 @@ type passive struct {
 	link    link
 	streams net.Listener
 	inbox   *arena
+	replies *arena // the inbox, or as in the C reference a buffer that nothing writes
 	target  *arena
 
 	messages checker
@@ -62,6 +63,11 @@ func (p *passive) setUp(asked request) (offered offer, err error) {
 	p.link, p.messages = p.connLink(), newChecker(s, s.Goroutines)
 	if p.inbox = (&arena{host: make([]byte, 1)}); s.Op.IsMessage() {
 		if p.inbox, err = p.allocate(s.PeerMemory, s.Size, false); err != nil {
+			return offered, err
+		}
+	}
+	if p.replies = p.inbox; s.Op.IsMessage() && s.Mode == job.Latency && !s.Verify {
+		if p.replies, err = p.allocate(s.PeerMemory, s.Size, false); err != nil {
 			return offered, err
 		}
 	}
@@ -166,7 +172,7 @@ func (p *passive) phase() error {
 			}
 		}
 		if answer {
-			if err := p.link.send(lane, p.inbox.at(0, size)); err != nil {
+			if err := p.link.send(lane, p.replies.at(0, size)); err != nil {
 				return err
 			}
 		}

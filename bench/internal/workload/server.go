@@ -127,12 +127,12 @@ func (s *Server) reserve(bytes int64) bool {
 func footprint(s job.Spec) int64 {
 	const perGoroutine, perCall = 2 * wordPitch, 16 * units.KiB
 	size, goroutines := int64(s.Size), int64(s.Goroutines)
-	need := size + int64(s.Span) + bulkPutters*int64(s.Bulk) + goroutines*perGoroutine
+	need := 2*size + int64(s.Span) + bulkPutters*int64(s.Bulk) + goroutines*perGoroutine
 	if s.Op.IsCall() {
 		need += grpcWindow + goroutines*(3*size+perCall) // each as it arrived, decoded and encoded
 	}
 	if s.PeerMemory == job.CUDA && s.Verify {
-		need += size
+		need += int64(s.Span) // its copy on the host
 	}
 	return need
 }
