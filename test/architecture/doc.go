@@ -1,0 +1,2 @@
+// Package architecture holds the import graph to docs/architecture.md.
+package architecture
