@@ -144,7 +144,7 @@ func (c *copier) plan(s *Slab, pieces []piece) {
 	for i, p := range pieces {
 		host := s.address() + uintptr(p.offset)
 		switch {
-		case i > 0 && p.addr == pieces[i-1].addr+uintptr(pieces[i-1].size):
+		case i > 0 && p.continues(pieces[i-1]):
 			size[len(size)-1] += uintptr(p.size)
 		case c.direction == ToHost:
 			to, from, size = append(to, host), append(from, p.addr), append(size, uintptr(p.size))

@@ -15,10 +15,11 @@ import (
 	"sync"
 
 	"github.com/weft/weft/cgo/cuda"
+	"github.com/weft/weft/internal/lazy"
 )
 
 // load returns the number of GPUs.
-var load = sync.OnceValues(func() (int, error) {
+var load = lazy.Value(func() (int, error) {
 	gpus, err := cuda.Load()
 	if err != nil {
 		return 0, fmt.Errorf("load the CUDA driver: %w; install NVIDIA's driver, which has libcuda.so.1, "+

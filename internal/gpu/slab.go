@@ -44,8 +44,14 @@ type Slab struct {
 }
 
 type piece struct {
-	addr         uintptr // on the GPU
+	base, addr   uintptr // on the GPU: its Memory's start, and its own
 	offset, size int32   // in the slab
+}
+
+// continues reports whether one copy can serve both. The driver refuses a copy that runs
+// from one allocation into the next.
+func (p piece) continues(last piece) bool {
+	return p.base == last.base && p.addr == last.addr+uintptr(last.size)
 }
 
 func (s *Slab) address() uintptr { return uintptr(unsafe.Pointer(&s.host[0])) }
@@ -62,20 +68,22 @@ func (s *Slab) Piece(i int) []byte {
 	return s.host[p.offset:][:p.size:p.size]
 }
 
-// Room returns the host memory for a next piece of size bytes at addr on the GPU, or nil.
-func (s *Slab) Room(addr uintptr, size int) []byte {
-	offset := 0
+// Room returns the host memory for a next piece, or nil. The piece is size bytes at addr,
+// within the [Memory] that starts at base.
+func (s *Slab) Room(base, addr uintptr, size int) []byte {
+	next, offset := piece{base: base, addr: addr, size: int32(size)}, 0
 	if s.count > 0 {
 		last := s.pieces[s.count-1]
 		offset = int(last.offset + last.size)
-		if addr != last.addr+uintptr(last.size) { // neighbours stay so, and share a copy
+		if !next.continues(last) { // neighbours stay so, and share a copy
 			offset = (offset + cacheLine - 1) &^ (cacheLine - 1)
 		}
 	}
 	if s.count == maxPieces || size > SlabSize-offset {
 		return nil
 	}
-	s.pieces[s.count] = piece{addr, int32(offset), int32(size)}
+	next.offset = int32(offset)
+	s.pieces[s.count] = next
 	return s.Piece(s.count)
 }
 

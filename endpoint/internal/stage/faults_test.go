@@ -28,6 +28,22 @@ func TestNeighboursMergeAndPagesBatch(t *testing.T) {
 	}
 }
 
+func TestRegionsThatTouchDoNotShareACopy(t *testing.T) {
+	double.Need(t)
+	b, x := newBell(t), newTensor(t, 0, 8192)
+	g, before := NewGather(b), double.Copies.Get()
+	defer g.Close()
+	for _, offset := range []uintptr{0, 4096} {
+		region, err := mr.NewTable().RegisterGPU(x.Addr()+offset, 4096, mr.Local)
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, region.Close()) })
+		g.Push(driver.Whole(region))
+	}
+	assert.Equal(t, x.want[:4096], take(g, b))
+	assert.Equal(t, x.want[4096:], take(g, b))
+	assert.Equal(t, 2, double.Copies.Get()-before)
+}
+
 func TestStalledGPUBlocksOnlyClose(t *testing.T) {
 	double.Need(t)
 	b, x := newBell(t), newTensor(t, 0, driver.MaxPiece)

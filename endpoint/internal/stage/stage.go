@@ -18,12 +18,13 @@ const maxSlabs = 4
 
 // extent is a piece as its GPU knows it.
 type extent struct {
-	addr          uintptr
+	base, addr    uintptr
 	size, ordinal int
 }
 
 func extentOf(b driver.Buffer) extent {
-	return extent{b.Addr(), b.Len(), b.Region.Memory().GPU.Ordinal}
+	memory := b.Region.Memory().GPU
+	return extent{memory.Addr, b.Addr(), b.Len(), memory.Ordinal}
 }
 
 // A line is the slabs that one direction of one connection has borrowed, oldest first.
@@ -41,7 +42,7 @@ func (l *line) room(e extent) []byte {
 		return nil
 	}
 	if len(l.slabs) > 0 && l.newest().Ordinal() == e.ordinal {
-		if room := l.newest().Room(e.addr, e.size); room != nil {
+		if room := l.newest().Room(e.base, e.addr, e.size); room != nil {
 			return room
 		}
 	}
@@ -55,7 +56,7 @@ func (l *line) room(e extent) []byte {
 		return nil
 	}
 	l.slabs = append(l.slabs, slab)
-	return slab.Room(e.addr, e.size)
+	return slab.Room(e.base, e.addr, e.size)
 }
 
 func (l *line) newest() *gpu.Slab { return l.slabs[len(l.slabs)-1] }
