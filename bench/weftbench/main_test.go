@@ -118,6 +118,16 @@ func TestVariationsVerify(t *testing.T) {
 	assert.Len(t, records[job.Result](t, "bw -transport go/tcp,go/unix -op send,grpc -size 1,70001 -verify"+brief), 8)
 }
 
+// Only an unverified run of package ofi has several operations in flight.
+func TestOFIKeepsAWindow(t *testing.T) {
+	for _, transport := range []string{"ofi/shm", "ofi/tcp"} {
+		need(t, transport)
+		for _, r := range records[job.Result](t, "bw -api ofi -op send,put,get -size 0,64,5000 -memory plain,registered -transport "+transport+brief) {
+			assert.Equal(t, job.DefaultWindow, r.InFlight())
+		}
+	}
+}
+
 func TestJSONShape(t *testing.T) {
 	all := records[map[string]any](t, "lat -transport socket -size 4k,4KiB,4_KB,0"+brief)
 	require.Len(t, all, 2, "three spellings of one size, and zero")

@@ -62,8 +62,9 @@ type ofiLink struct {
 	descriptor uint64
 	end        *end
 
-	pending, posted   int // sends and transfers; receives
-	arrived           []int
+	pending, posted   int   // sends and transfers; receives
+	arrived           []int // the sizes of messages
+	taken             int   // of those
 	credited          bool
 	messages, empties int
 	done              [job.DefaultWindow]ofi.Completion
@@ -277,7 +278,10 @@ func (l *ofiLink) recv(_ int, b buffer) (size, from int, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	size, l.arrived = l.arrived[0], l.arrived[:copy(l.arrived, l.arrived[1:])]
+	size = l.arrived[l.taken]
+	if l.taken++; l.taken == len(l.arrived) {
+		l.arrived, l.taken = l.arrived[:0], 0
+	}
 	if l.posted--; l.passive && l.creditDue() {
 		err = l.retry(func() error { return l.ep.InjectTagged(nil, l.peer, ofiCredit) })
 	}
