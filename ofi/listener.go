@@ -13,6 +13,7 @@ type Listener struct {
 	native  fi.Listener
 	info    *Info
 	events  *EQ
+	door    *door                     // nil unless the provider is on TCP
 	pending map[*ConnRequest]struct{} // under events.mu
 }
 
@@ -42,11 +43,26 @@ func (f *Fabric) Listen(address Address, events *EQ) (*Listener, error) {
 			if err := l.native.Listen(events.native); err != nil {
 				return undo(err, l.native.Object)
 			}
+			if err := l.findDoor(); err != nil {
+				return undo(err, l.native.Object)
+			}
 			events.members[l.native.ID()] = l.native.Object
 			l.gate.Open("ofi.Listener", l.destroy, &f.gate, &events.gate)
 			return nil
 		})
 	}))
+}
+
+func (l *Listener) findDoor() error {
+	if l.info.Provider != "tcp" && l.info.Provider != "net" {
+		return nil
+	}
+	name, err := l.native.Name()
+	if err == nil {
+		bound, _ := Address(name).AddrPort()
+		l.door, err = findDoor(bound)
+	}
+	return err
 }
 
 // Name returns the address that peers connect to, with the port that was chosen.
@@ -64,11 +80,13 @@ func (l *Listener) Close() error { return l.info.wrap("close listener", l.gate.C
 
 func (l *Listener) destroy() error {
 	return l.events.locked(func() error {
-		l.events.drain() // unread requests hold connections too
+		l.door.shut(func() {
+			l.events.drain() // unread requests hold connections too
+			for r := range l.pending {
+				_ = r.reject(nil) // the peer may have gone
+			}
+		})
 		l.events.forget(l.native.Object, func(e Event) bool { return e.Listener == l })
-		for r := range l.pending {
-			_ = r.reject(nil) // the peer may have gone
-		}
 		return l.native.Close()
 	})
 }
