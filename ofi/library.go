@@ -3,9 +3,9 @@ package ofi
 import (
 	"fmt"
 	"path/filepath"
-	"sync"
 
 	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/lazy"
 )
 
 // A Version is the version of the library or of a provider.
@@ -30,8 +30,10 @@ func loadedVersion() Version {
 	return version
 }
 
-var load = sync.OnceValues(func() (Version, error) {
-	packed, err := fi.Load(loadVariables())
+var library = lazy.Value(func() (uint32, error) { return fi.Load(loadVariables()) })
+
+func load() (Version, error) {
+	packed, err := library()
 	version := unpackVersion(packed)
 	if err == nil && !version.AtLeast(1, 17) {
 		err = unsupported("found version %v", version)
@@ -41,7 +43,7 @@ var load = sync.OnceValues(func() (Version, error) {
 			"%w; it takes libfabric 1.17 or later (Debian: libfabric1) on the library path, and cgo", err)}
 	}
 	return version, nil
-})
+}
 
 // loadVariables returns what the library should see, while it loads, of variables that
 // the user has not set.

@@ -13,16 +13,17 @@ import (
 	"fmt"
 	"math/bits"
 	"runtime"
-	"sync"
 	"syscall"
 	"unsafe"
+
+	"github.com/weft/weft/internal/lazy"
 )
 
 var (
-	load = sync.OnceValue(func() error {
+	load = lazy.Do(func() error {
 		return loadWith(func() *C.char { return C.weft_ibv_load() }, "libibverbs1 and ibverbs-providers")
 	})
-	loadCM = sync.OnceValue(func() error {
+	loadCM = lazy.Do(func() error {
 		return loadWith(func() *C.char { return C.weft_cm_load() }, "librdmacm1")
 	})
 )
