@@ -66,10 +66,26 @@ func (n *neighbourhood) enable(e *Endpoint) error {
 	if n.open[file] != nil || n.isRetired(file) {
 		return fmt.Errorf("a name on shm serves once in a process, and %q has: %w", file, syscall.EADDRINUSE)
 	}
+	if err := checkDescriptors(); err != nil {
+		return err
+	}
 	if err := e.native.Enable(); err != nil {
 		return err
 	}
 	n.open[file], e.file = e, file
+	return nil
+}
+
+// checkDescriptors fails unless several can be had: libfabric 2 crashes if it cannot open an
+// endpoint's file, and other goroutines may take some first.
+func checkDescriptors() error {
+	for range 16 {
+		spare, err := os.Open("/dev/shm")
+		if err != nil {
+			return err
+		}
+		defer func() { _ = spare.Close() }() // only opened
+	}
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"os"
 
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -43,6 +44,10 @@ func (l *link) Connect(ctx context.Context, _ []byte) (_ driver.Link, err error)
 		return nil, err
 	}
 	if l.port.peer, err = l.port.peers.Insert(address(l.theirs)); err != nil {
+		return nil, err
+	}
+	// Insert succeeds without the file of a peer that has just given up, and its greeting would then crash the provider.
+	if _, err := os.Stat(l.theirs.provider()); err != nil {
 		return nil, err
 	}
 	l.Commit(len(l.Reserve(1)[:1]), driver.Buffer{})
