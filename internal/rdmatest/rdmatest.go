@@ -58,8 +58,7 @@ func Patience(t testing.TB) context.Context {
 }
 
 // Run runs a command line without a shell, and returns its output.
-func Run(t testing.TB, format string, args ...any) string {
-	t.Helper()
+func Run(t require.TestingT, format string, args ...any) string {
 	words := strings.Fields(fmt.Sprintf(format, args...))
 	output, err := exec.Command(words[0], words[1:]...).CombinedOutput()
 	require.NoError(t, err, "%v: %s", words, output)

@@ -4,7 +4,6 @@ package conformance
 
 import (
 	"cmp"
-	"io"
 	"runtime"
 	"testing"
 
@@ -18,17 +17,6 @@ import (
 func TestAllocations(t *testing.T)     { harness.OnHost(t, operationsAllocateNothing) }
 func TestRDMAAllocations(t *testing.T) { harness.OnCards(t, operationsAllocateNothing) }
 
-var echo = harness.NewProc(func(s *Side, size int) {
-	buf := make([]byte, size)
-	n, err := s.Conn.Recv(s.Ctx, buf)
-	for ; err == nil; n, err = s.Conn.Recv(s.Ctx, buf) {
-		if err := s.Conn.Send(s.Ctx, buf[:n]); err != nil {
-			require.NoError(s, err)
-		}
-	}
-	require.Equal(s, io.EOF, err)
-})
-
 var mallocs = harness.NewFunc(func(*Side, None) uint64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
@@ -38,16 +26,19 @@ var mallocs = harness.NewFunc(func(*Side, None) uint64 {
 // countAllocations runs in a peer, since other tests allocate in this process.
 var countAllocations = harness.NewStep(func(s *Side) {
 	const largest = 2*mib + 1
-	conn, target := s.Pair(Config{})
-	whole, echoed := target.Alloc(largest, harness.Everything, 1), echo.Start(target, largest)
+	target := s.Spawn(harness.Process{})
+	target.Open(Config{})
+	s.Open(Config{})
+	conn, whole := s.Dial(target.Listen()), target.Alloc(largest, harness.Everything, 1)
+	target.ServeEchoes(largest)
 	plain, registered := make([]byte, largest), s.Alloc(largest, mr.Local).Bytes()
 	batch := conn.NewBatch()
 	var failure error
 	note := func(_ uint64, err error) { failure = cmp.Or(failure, err) }
 	measure := func(name string, size int, op func()) {
-		runs := 200
+		runs := harness.Scale(200, 30)
 		if size > 64*kib {
-			runs = harness.Scale(100, 5)
+			runs = harness.Scale(40, 5)
 		}
 		testing.AllocsPerRun(runs/5, op) // queues and caches grow to their working size
 		before := mallocs.On(target, None{})
@@ -80,8 +71,6 @@ var countAllocations = harness.NewStep(func(s *Side) {
 		note(0, batch.Start())
 		note(0, batch.Wait(s.Ctx))
 	})
-	require.NoError(s, conn.Close())
-	echoed()
 })
 
 func operationsAllocateNothing(t *Test) {

@@ -5,7 +5,6 @@ package conformance
 import (
 	"errors"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -38,8 +37,11 @@ func cardMovesRegisteredMemoryItself(t *Test) {
 	require.Zero(t, stats.Cache.Misses+stats.Cache.Hits)
 }
 
+// oneCard is for tests that count registrations, of which each card has its own.
+func oneCard(s *Side) Config { return Config{Devices: []string{s.Host}} }
+
 func plainSlicesAreCached(t *Test) {
-	conn, peer := t.Pair(Config{})
+	conn, peer := t.Pair(oneCard(t.Side))
 	whole, buf := peer.Alloc(mib, harness.Everything, 1), Seed(2).Bytes(mib)
 	require.NoError(t, conn.Put(t.Ctx, whole, buf))
 	first := t.Endpoint.Stats().Cache
@@ -55,7 +57,8 @@ func plainSlicesAreCached(t *Test) {
 	require.Zero(t, stats.Transports[t.Transport].Unregistered)
 }
 
-var liveUnderLimit = harness.NewProc(func(s *Side, addr string) {
+var liveUnderLimit = harness.NewProc(func(s *Side, target harness.Target) {
+	addr, whole := target.Addr, target.Whole
 	limit := func(bytes uint64) {
 		require.NoError(s, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: bytes, Max: bytes}))
 	}
@@ -67,14 +70,13 @@ var liveUnderLimit = harness.NewProc(func(s *Side, addr string) {
 		return refused
 	}
 	limit(8 * mib)
-	e, conn := s.Open(Config{}), s.Dial(addr)
-	var whole mr.Remote
-	raw := make([]byte, mr.RemoteSize)
-	_, err := conn.Recv(s.Ctx, raw)
-	require.NoError(s, errors.Join(err, whole.UnmarshalBinary(raw)))
+	s.Open(Config{})
+	s.Dial(addr) // the defaults fit
+	require.NoError(s, s.Endpoint.Close())
 
+	e, conn := s.Open(oneCard(s)), s.Dial(addr)
 	before := e.Stats()
-	_, err = e.Register(make([]byte, 16*mib), mr.RemoteRead)
+	_, err := e.Register(make([]byte, 16*mib), mr.RemoteRead)
 	refused := explained(err, 8*mib)
 	require.GreaterOrEqual(s, refused.Requested, int64(16*mib))
 	require.Equal(s, before.PinnedBytes, refused.Pinned)
@@ -90,7 +92,7 @@ var liveUnderLimit = harness.NewProc(func(s *Side, addr string) {
 	require.NoError(s, errors.Join(region.Close(), e.Close()))
 
 	limit(64 * kib)
-	if e, err = endpoint.Open(s.Expand(Config{})); err == nil {
+	if e, err = endpoint.Open(s.Expand(oneCard(s))); err == nil {
 		_, err = e.Register(make([]byte, 16*mib), mr.RemoteRead)
 		require.NoError(s, e.Close())
 	}
@@ -99,12 +101,7 @@ var liveUnderLimit = harness.NewProc(func(s *Side, addr string) {
 
 func memlockLimitIsExplained(t *Test) {
 	t.Open(Config{})
-	done := liveUnderLimit.Start(t.Spawn(harness.Process{Unprivileged: true}), t.Listen())
 	region := t.Alloc(2*mib, mr.RemoteWrite)
-	if conn, err := t.Listener.Accept(t.Timeout(time.Minute)); err == nil { // otherwise the peer says why
-		raw, _ := region.Remote().MarshalBinary()
-		require.NoError(t, conn.Send(t.Ctx, raw))
-	}
-	done()
+	liveUnderLimit.On(t.Spawn(harness.Process{Unprivileged: true}), harness.Target{Addr: t.Listen(), Whole: region.Remote()})
 	Seed(5).Check(t, region.Bytes())
 }

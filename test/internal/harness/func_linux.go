@@ -46,8 +46,10 @@ func (f Func[A, R]) On(p *Peer, arg A) R {
 func (f Func[A, R]) Start(p *Peer, arg A) (wait func() R) {
 	var result []byte
 	call := p.client.Go("Peer.Run", Request{f.index, encode(p.owner, arg)}, &result, nil)
+	p.unheard.Store(call, true)
 	return func() R {
 		p.owner.Helper()
+		p.unheard.Delete(call)
 		require.NoError(p.owner, p.await(call))
 		return decode[R](p.owner, result)
 	}

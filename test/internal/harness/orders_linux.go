@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"context"
 	"hash/crc32"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,12 @@ import (
 type Message struct {
 	Size int
 	Seed Seed
+}
+
+// A Target is a listener and a region behind it.
+type Target struct {
+	Addr  string
+	Whole mr.Remote
 }
 
 // Send sends the messages on Conn.
@@ -133,3 +140,19 @@ func (p *Peer) CloseRegion(whole mr.Remote) { closeRegion.On(p, whole) }
 
 // CloseConn closes the peer's Conn.
 func (p *Peer) CloseConn() { closeConn.On(p, None{}) }
+
+// ServeEchoes has the peer send every message of up to that size back, on every connection that
+// its listener gets from now on.
+func (p *Peer) ServeEchoes(size int) { serveEchoes.Start(p, size) }
+
+var serveEchoes = NewProc(func(s *Side, size int) {
+	for conn, err := s.Listener.Accept(s.Ctx); err == nil; conn, err = s.Listener.Accept(s.Ctx) {
+		go echo(s.Ctx, conn, make([]byte, size))
+	}
+})
+
+func echo(ctx context.Context, conn *endpoint.Conn, buf []byte) {
+	for n, err := conn.Recv(ctx, buf); err == nil; n, err = conn.Recv(ctx, buf) {
+		_ = conn.Send(ctx, buf[:n]) // the client would miss it
+	}
+}

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"net/rpc"
 	"os"
@@ -8,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -33,7 +33,8 @@ type Process struct {
 // A Peer is another process's part in a test.
 type Peer struct {
 	*process
-	owner *Side
+	owner   *Side
+	unheard sync.Map // of the *rpc.Call that nobody has waited for
 }
 
 type process struct {
@@ -145,9 +146,16 @@ func (p *process) Exit() int {
 	return p.command.ProcessState.ExitCode()
 }
 
-// Kill returns once the peer is dead. It fails if something else had ended it.
+// Kill returns once the peer is dead. It fails if something else had ended it, or if a Func had failed.
 func (p *Peer) Kill() {
 	p.kill()
+	for key := range p.unheard.Range {
+		call := key.(*rpc.Call)
+		call.Done <- <-call.Done
+		if failure, ok := errors.AsType[rpc.ServerError](call.Error); ok {
+			assert.NoError(p.owner, failure)
+		}
+	}
 	assert.Equal(p.owner, "signal: killed", p.command.ProcessState.String())
 }
 
@@ -173,6 +181,11 @@ func (p *Peer) Signal(signal os.Signal) { require.NoError(p.owner, p.command.Pro
 // Stop returns once every thread of the peer has stopped.
 func (p *Peer) Stop() {
 	p.Signal(unix.SIGSTOP)
+	p.AwaitStop()
+}
+
+// AwaitStop is Stop for a peer that stops itself.
+func (p *Peer) AwaitStop() {
 	p.owner.Eventually("the peer has stopped", func() bool {
 		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.Pid()))
 		return !slices.ContainsFunc(threads, func(path string) bool {
@@ -184,15 +197,3 @@ func (p *Peer) Stop() {
 
 // Continue undoes Stop.
 func (p *Peer) Continue() { p.Signal(unix.SIGCONT) }
-
-// Resident returns the bytes that the peer has in memory.
-func (p *Peer) Resident() int { return Resident(p.owner, p.Pid()) }
-
-// Resident returns the bytes that a process has in memory.
-func Resident(t TB, pid int) int {
-	statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
-	require.NoError(t, err)
-	pages, err := strconv.Atoi(strings.Fields(string(statm))[1])
-	require.NoError(t, err)
-	return pages * os.Getpagesize()
-}

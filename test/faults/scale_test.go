@@ -1,0 +1,110 @@
+//go:build linux
+
+package faults
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/test/internal/harness"
+)
+
+var scaleTests = []func(*Test){connectionsComeAndGo, manyPeersIdleCheaply}
+
+func TestScale(t *testing.T)     { harness.OnHost(t, scaleTests...) }
+func TestRDMAScale(t *testing.T) { harness.OnCards(t, scaleTests...) }
+
+const echoSize = 4 * kib
+
+func echoServer(s *Side) (server *harness.Peer, addr string) {
+	server = s.Spawn(harness.Process{Fresh: true})
+	server.Open(Config{})
+	addr = server.Listen()
+	server.ServeEchoes(echoSize)
+	s.Open(Config{})
+	return server, addr
+}
+
+func roundTrip(s *Side, conn *endpoint.Conn, seed Seed) {
+	buf := seed.Bytes(echoSize)
+	require.NoError(s, conn.Send(s.Ctx, buf))
+	clear(buf)
+	_, err := conn.Recv(s.Ctx, buf)
+	require.NoError(s, err)
+	seed.Check(s, buf)
+}
+
+func connectionsComeAndGo(t *Test) {
+	server, addr := echoServer(t.Side)
+	cycles := rounds(5000, 300, 10)
+	cycle := func(times int) {
+		for seed := range Seed(times) {
+			conn := t.Dial(addr)
+			roundTrip(t.Side, conn, seed)
+			require.NoError(t, conn.Close())
+		}
+	}
+	cycle(cycles / 5)
+	before := server.Footprint()
+	cycle(cycles)
+	var after harness.Footprint
+	t.Eventually("the server has no more descriptors and goroutines than before", func() bool {
+		after = server.Footprint()
+		return after.Descriptors <= before.Descriptors+hubDescriptors && after.Goroutines <= before.Goroutines
+	})
+	if !harness.Race {
+		require.Less(t, after.Resident-before.Resident, 24*mib)
+	}
+}
+
+// hubDescriptors allows for the few domains that ofi/tcp opens when connections overlap, and keeps.
+const hubDescriptors = 16
+
+// crowd is the number of peers at once. Each on shm or a card takes queues and buffers of its own.
+func crowd(transport string) int {
+	if transport == "ofi/shm" || harness.IsCard(transport) {
+		return harness.Scale(300, 20)
+	}
+	return 1000
+}
+
+func manyPeersIdleCheaply(t *Test) {
+	server, addr := echoServer(t.Side)
+	before, conns := server.Resident(), make([]*endpoint.Conn, crowd(t.Transport))
+	dialAll(t.Side, addr, conns)
+	for i, conn := range conns {
+		require.Equal(t, t.Transport, conn.Path().Transport)
+		roundTrip(t.Side, conn, Seed(i))
+	}
+	perPeer := func() int { return (server.Resident() - before) / len(conns) }
+	if len(conns) == 1000 && !harness.Race {
+		t.Eventually("an idle peer takes at most 256 KiB", func() bool { return perPeer() <= 256*kib })
+	}
+	t.T.Logf("%d peers take %d KiB each", len(conns), perPeer()/kib)
+}
+
+// BenchmarkOneBusyPeer times the round trips of one peer, alone and among idle ones.
+func BenchmarkOneBusyPeer(b *testing.B) {
+	for _, transport := range harness.HostTransports() {
+		for _, peers := range []int{1, crowd(transport)} {
+			b.Run(fmt.Sprintf("%s/peers=%d", transport, peers), func(b *testing.B) {
+				s := harness.Begin(b, transport)
+				_, addr := echoServer(s)
+				conns, buf := make([]*endpoint.Conn, peers), make([]byte, 64)
+				dialAll(s, addr, conns)
+				for b.Loop() {
+					err := conns[0].Send(s.Ctx, buf)
+					if err == nil {
+						_, err = conns[0].Recv(s.Ctx, buf)
+					}
+					if err != nil {
+						b.Fatal(err)
+					}
+				}
+			})
+		}
+	}
+}
