@@ -62,7 +62,9 @@ func (s *Session) openFrame(size int) bool {
 		return true
 	}
 	s.commit(driver.Buffer{})
-	s.frame = s.link.Reserve(size)
+	if s.frame = s.link.Reserve(size); s.full && s.frame != nil {
+		s.work++ // the link will not ring for this room, and something else may be waiting for it
+	}
 	s.full = s.frame == nil
 	s.armed = s.armed && !s.full
 	return !s.full
