@@ -35,7 +35,7 @@ func (s *Session) tick() {
 	if s.silence += period; s.heard || s.stalled {
 		s.silence, s.heard = 0, false
 	}
-	if s.silence >= s.config.PeerTimeout+period { // its last word may have come a period before it fell silent
+	if s.silence-period >= s.config.PeerTimeout { // its last word may have come a period before it fell silent
 		s.lose(fmt.Errorf("nothing heard for %v", s.config.PeerTimeout))
 		return
 	}

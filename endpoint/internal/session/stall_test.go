@@ -1,6 +1,7 @@
 package session
 
 import (
+	"math"
 	"testing"
 	"time"
 
@@ -38,4 +39,11 @@ func TestRoomFoundByAFlushIsProgress(t *testing.T) {
 	a.mu.Unlock()
 	require.True(t, waiting)
 	require.True(t, moved)
+}
+
+func TestLongestPeerTimeoutNeverPasses(t *testing.T) {
+	a, _ := connect(t, shapes["tails"], math.MaxInt64)
+	a.tick()
+	_, err := a.Send(t.Context(), wire.Untagged, 0, nil)
+	require.NoError(t, err)
 }
