@@ -129,13 +129,14 @@ func (s *Session) discard(m *message) {
 	m.unlink()
 	if m.offer == 0 {
 		s.refund(m.size)
-		return
+	} else {
+		if m.data != nil {
+			s.fetched -= m.size
+		}
+		delete(s.offered, m.offer)
+		s.refund(0)
 	}
-	if m.data != nil {
-		s.fetched -= m.size
-	}
-	delete(s.offered, m.offer)
-	s.refund(0)
+	s.relieve() // there is room for more early messages
 }
 
 func (s *Session) recvSlowly(ctx context.Context, want Match, dst driver.Buffer) (int, uint64, error) {

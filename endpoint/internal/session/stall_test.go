@@ -1,7 +1,9 @@
 package session
 
 import (
+	"context"
 	"math"
+	"sync"
 	"testing"
 	"time"
 
@@ -46,4 +48,47 @@ func TestLongestPeerTimeoutNeverPasses(t *testing.T) {
 	a.tick()
 	_, err := a.Send(t.Context(), wire.Untagged, 0, nil)
 	require.NoError(t, err)
+}
+
+// awaitTag starts a receive that waits in the background, and returns its result.
+func (s side) awaitTag(t *testing.T, tag uint64) <-chan error {
+	result := make(chan error, 1)
+	go func() {
+		_, _, err := s.Recv(t.Context(), Match{Class: wire.Tagged, Tag: tag}, nil)
+		result <- err
+	}()
+	s.eventually(t, s.anyWaiting)
+	return result
+}
+
+func TestRoomMadeByAnotherReceiverReachesALaterTag(t *testing.T) {
+	for name, size := range map[string]int{"eager": 1 << 20, "offered": 3 << 20} {
+		t.Run(name, func(t *testing.T) {
+			a, b := connect(t, shapes["tails"], time.Minute)
+			result := b.awaitTag(t, 1)
+			var sender sync.WaitGroup
+			defer sender.Wait()
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			sender.Go(func() {
+				for range (9 << 20) / size {
+					_, _ = a.Send(ctx, wire.Tagged, 0, make([]byte, size))
+				}
+				_, _ = a.Send(ctx, wire.Tagged, 1, nil)
+			})
+			b.eventually(t, func() bool {
+				return b.wanted > b.granted || b.fetched > 5<<20 && b.fetches == 0 && len(b.offered) > 0 && !b.fetchDue
+			})
+			for range (3 << 20) / size {
+				_, _, err := b.Recv(t.Context(), Match{Class: wire.Tagged}, make([]byte, size))
+				require.NoError(t, err)
+			}
+			select {
+			case err := <-result:
+				require.NoError(t, err)
+			case <-time.After(10 * time.Second):
+				require.Fail(t, "the sender is still held up")
+			}
+		})
+	}
 }
