@@ -43,6 +43,15 @@ func (s *Session) affords(size int) bool {
 	return false
 }
 
+// stopAsking takes back a request for credit once no message waits for it, so that the peer
+// sees no deadlock.
+func (s *Session) stopAsking() {
+	if s.asked > s.limit && s.sendQueue.empty() {
+		s.asked = 0
+		s.record(wire.Stalled, wire.Args{})
+	}
+}
+
 // charge accounts for the start of a message.
 func (s *Session) charge(size int) error {
 	if s.received += cost(size); s.received > s.granted {

@@ -43,6 +43,7 @@ func (s *Session) tick() {
 		s.grant(s.granted)
 	}
 	s.procs = currentProcs()
+	s.stopAsking()
 	s.noticeDeadlock(period)
 	s.pruneLeases()
 	s.flush()

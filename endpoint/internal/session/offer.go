@@ -205,6 +205,16 @@ func (s *Session) oldestOffer() (oldest *message) {
 	return oldest
 }
 
+// pulling reports whether any offer is on its way in.
+func (s *Session) pulling() bool {
+	for _, m := range s.offered {
+		if m.claim != nil {
+			return true
+		}
+	}
+	return false
+}
+
 func (s *Session) fetch() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -225,7 +235,7 @@ func (s *Session) fetch() {
 // up by messages that none of them takes and that there is no room to store.
 func (s *Session) noticeDeadlock(elapsed time.Duration) {
 	waiting := !s.waiting[wire.Untagged].empty() || !s.waiting[wire.Tagged].empty()
-	heldUp := s.fetches == 0 && (s.wanted > s.granted || s.oldestOffer() != nil)
+	heldUp := (s.wanted > s.granted || len(s.offered) > 0) && !s.pulling()
 	if !waiting || !heldUp || s.freed != s.freedThen {
 		s.stuckFor, s.freedThen = 0, s.freed
 		return

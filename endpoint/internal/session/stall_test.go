@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint/internal/wire"
@@ -91,4 +92,61 @@ func TestRoomMadeByAnotherReceiverReachesALaterTag(t *testing.T) {
 			}
 		})
 	}
+}
+
+// outwait makes the session believe that nothing has changed for long.
+func (s side) outwait() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.noticeDeadlock(time.Hour)
+	s.noticeDeadlock(time.Hour)
+}
+
+func TestSenderThatGaveUpIsNoDeadlock(t *testing.T) {
+	a, b := connect(t, shapes["tails"], time.Minute)
+	result := b.awaitTag(t, 1)
+	ctx, cancel := context.WithCancel(t.Context())
+	var sender sync.WaitGroup
+	sender.Go(func() {
+		for ctx.Err() == nil {
+			_, _ = a.Send(ctx, wire.Tagged, 0, make([]byte, 1<<20))
+		}
+	})
+	b.eventually(t, func() bool { return b.wanted > b.granted })
+	cancel()
+	sender.Wait()
+	a.tick()
+	b.eventually(t, func() bool { return b.wanted <= b.granted })
+	b.outwait()
+	_, err := a.Send(t.Context(), wire.Tagged, 1, nil)
+	require.NoError(t, err)
+	require.NoError(t, <-result)
+}
+
+func TestSlowPullIsNoDeadlock(t *testing.T) {
+	a, b := connect(t, shapes["tails"], time.Minute)
+	large := make([]byte, 9<<20)
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	for range 2 {
+		calls.Go(func() {
+			_, err := a.Send(t.Context(), wire.Tagged, 0, large)
+			assert.NoError(t, err)
+		})
+	}
+	result := b.awaitTag(t, 1)
+	b.eventually(t, func() bool { return len(b.offered) == 2 })
+	a.pipe.freeze(true)
+	calls.Go(func() {
+		for p := range 2 {
+			_, _, err := b.Recv(t.Context(), Match{Class: wire.Tagged}, make([]byte, len(large)))
+			assert.NoError(t, err, "message %d", p)
+		}
+	})
+	b.eventually(t, func() bool { return b.gets.Len() > 0 })
+	b.outwait()
+	a.pipe.freeze(false)
+	_, err := a.Send(t.Context(), wire.Tagged, 1, nil)
+	require.NoError(t, err)
+	require.NoError(t, <-result)
 }
