@@ -18,13 +18,14 @@ type offers struct {
 	offering  map[uint64]*op
 
 	// As a receiver. An offer that holds up a waiting receive is fetched into the inbox.
-	offered    map[uint64]*message
-	fetchTimer *time.Timer
-	fetchDue   bool
-	fetches    int // under way
-	fetched    int // bytes, those under way included
-	stuckFor   time.Duration
-	freedThen  uint64
+	offered     map[uint64]*message
+	lastOffered uint64
+	fetchTimer  *time.Timer
+	fetchDue    bool
+	fetches     int // under way
+	fetched     int // bytes, those under way included
+	stuckFor    time.Duration
+	freedThen   uint64
 }
 
 // fetchDelay gives the receiver of an offer time to come for it, which saves a copy.
@@ -100,7 +101,7 @@ func (s *Session) onOffer(rawClass, tag, size, id uint64) error {
 	if err != nil {
 		return err
 	}
-	if class == wire.Stream || size == 0 || size > math.MaxInt || id == 0 || s.offered[id] != nil {
+	if class == wire.Stream || size == 0 || size > math.MaxInt || id <= s.lastOffered {
 		return violation("an offer of %d bytes with id %d", size, id)
 	}
 	if err := s.charge(0); err != nil {
@@ -111,7 +112,7 @@ func (s *Session) onOffer(rawClass, tag, size, id uint64) error {
 	if s.offered == nil {
 		s.offered = map[uint64]*message{}
 	}
-	s.offered[id] = m
+	s.offered[id], s.lastOffered = m, id
 	s.store(class, tag, m, true)
 	return nil
 }

@@ -150,3 +150,16 @@ func TestSlowPullIsNoDeadlock(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, <-result)
 }
+
+// The id of an offer that has been fetched is out of use at the sender, but not here.
+func TestOfferIDsMustGrow(t *testing.T) {
+	a, b := connect(t, shapes["tails"], time.Minute)
+	result := b.awaitTag(t, 1)
+	_, err := a.Send(t.Context(), wire.Untagged, 0, make([]byte, 3<<20))
+	require.NoError(t, err)
+	a.mu.Lock()
+	a.record(wire.Offer, wire.Args{uint64(wire.Tagged), 1, 8, a.lastOffer})
+	a.kick()
+	a.mu.Unlock()
+	require.ErrorIs(t, <-result, ErrPeerLost)
+}
