@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/signal"
 	"time"
 
 	"github.com/weft/weft/examples/internal/job"
@@ -30,6 +31,13 @@ func direct() {
 		log.Fatal("-duration must be positive")
 	}
 	store := job.Must(os.MkdirTemp(*dir, "blobstore"))
+	interrupted := make(chan os.Signal, 1)
+	signal.Notify(interrupted, os.Interrupt)
+	go func() {
+		reason := <-interrupted
+		job.Check(os.RemoveAll(store))
+		log.Fatal(reason)
+	}()
 	server := job.Start("server", "-dir", store)
 	addr := job.Read[addresses](server)
 
