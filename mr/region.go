@@ -64,6 +64,9 @@ func (r *Region) Remote() Remote {
 	return Remote{owner: r.table.owner, region: r.id, length: r.size, access: r.access}
 }
 
+// Registered reports whether the memory came from Register, so that it stays valid after Close.
+func (r *Region) Registered() bool { return r.free == nil }
+
 // Hold keeps the memory from being freed until Release, for a local operation.
 // It reports false if the region is closed.
 func (r *Region) Hold() bool { return r.holds.enter() }

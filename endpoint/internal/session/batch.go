@@ -81,6 +81,9 @@ func (b *Batch) buffer(l *Local) (local driver.Buffer, reach uintptr, err error)
 			region = b.session.config.Table.Find(l.Bytes)
 		}
 		local, reach = driver.Host(l.Bytes, region), uintptr(unsafe.Pointer(unsafe.SliceData(l.Bytes)))+uintptr(cap(l.Bytes))
+		if region != nil && region.Registered() { // the slice outlives it, so there is nothing to hold
+			return local, reach, nil
+		}
 	}
 	if last := len(b.regions) - 1; local.Region != nil && (last < 0 || b.regions[last] != local.Region) {
 		b.regions = append(b.regions, local.Region)

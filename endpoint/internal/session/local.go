@@ -7,16 +7,23 @@ import (
 
 // hold returns the buffer for p, and keeps a region that it lies in from being freed until letGo.
 func (s *Session) hold(p []byte) (driver.Buffer, error) {
-	return held(driver.Host(p, s.config.Table.Find(p)))
+	region := s.config.Table.Find(p)
+	if region != nil && !region.Hold() {
+		if !region.Registered() {
+			return driver.Buffer{}, mr.ErrClosed
+		}
+		region = nil // p is still the caller's
+	}
+	return driver.Host(p, region), nil
 }
 
 // holdSpan is hold for a span.
 func holdSpan(span mr.Span) (driver.Buffer, error) {
 	local, err := spanBuffer(span)
-	if err != nil {
-		return local, err
+	if local.Region != nil && !local.Region.Hold() {
+		return driver.Buffer{}, mr.ErrClosed
 	}
-	return held(local)
+	return local, err
 }
 
 func spanBuffer(span mr.Span) (driver.Buffer, error) {
@@ -24,13 +31,6 @@ func spanBuffer(span mr.Span) (driver.Buffer, error) {
 		return driver.Buffer{}, err
 	}
 	return driver.Whole(span.Region).Slice(span.Offset, span.Length), nil
-}
-
-func held(local driver.Buffer) (driver.Buffer, error) {
-	if local.Region != nil && !local.Region.Hold() {
-		return driver.Buffer{}, mr.ErrClosed
-	}
-	return local, nil
 }
 
 func letGo(local driver.Buffer) {
