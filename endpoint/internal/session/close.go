@@ -19,6 +19,7 @@ type closer struct {
 	peerClosing, finOwed bool
 	closeOp              op // done when the session ends
 	cause, closeErr      error
+	lingerEnds           instant
 }
 
 // lingerTimeout is how long Bye gets to reach the peer, which answers by hanging up.
@@ -94,8 +95,18 @@ func (s *Session) onFinAck() error {
 	}
 	s.finAcked = true
 	s.record(wire.Bye, wire.Args{})
+	s.lingerEnds = now() + lingerTimeout
 	s.ticker.Reset(lingerTimeout)
 	return nil
+}
+
+// linger takes the place of a tick after Bye. That tick may have been due already.
+func (s *Session) linger() {
+	if left := s.lingerEnds - now(); left > 0 {
+		s.ticker.Reset(left)
+	} else {
+		s.end(net.ErrClosed)
+	}
 }
 
 func (s *Session) onBye() error {

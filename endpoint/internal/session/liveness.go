@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"syscall"
 	"time"
 )
@@ -22,13 +21,14 @@ type liveness struct {
 func (s *Session) tick() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.finAcked {
-		s.end(net.ErrClosed)
-	}
 	if !s.ended() && !s.heard && s.silence > 0 { // the poller may be starved of processor time
 		s.poll(&s.idle)
 	}
 	if s.ended() {
+		return
+	}
+	if s.finAcked {
+		s.linger()
 		return
 	}
 	period := s.config.Heartbeat

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/mr"
 )
 
 var (
@@ -179,4 +180,23 @@ func TestBothSidesCloseAtOnce(t *testing.T) {
 		}
 		both.Wait()
 	}
+}
+
+// A card drops what it has not sent when it is closed, so Bye needs its time.
+func TestLateHeartbeatDoesNotCutByeShort(t *testing.T) {
+	link, far := newPipes(shapes["tails"])
+	s := start(t, link, mr.NewTable(), 1, time.Minute)
+	closed := make(chan error)
+	go func() { closed <- s.Close() }()
+	s.eventually(t, func() bool { return s.closing })
+	began := time.Now()
+	link.locked(func() {
+		link.inbound = append(link.inbound, packet{frame: wire.Append(nil, wire.FinAck, nil, nil)})
+		link.notify()
+	})
+	s.eventually(t, func() bool { return s.finAcked })
+	s.tick()
+	require.True(t, s.Stats().Rails[0].Up || time.Since(began) >= lingerTimeout)
+	require.NoError(t, far.Close())
+	require.NoError(t, <-closed)
 }
