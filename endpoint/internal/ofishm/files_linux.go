@@ -1,6 +1,7 @@
 package ofishm
 
 import (
+	"bytes"
 	"encoding/hex"
 	"fmt"
 	"os"
@@ -70,6 +71,27 @@ func checkSpace() error {
 			unix.ENOSPC, need>>10, folder, free>>10)
 	}
 	return nil
+}
+
+// trim frees the padding that follows the name in the provider's new file. The provider clears it
+// and never uses it, and it can be most of a link's memory.
+func trim(file *os.File, name files) error {
+	fd, last := int(file.Fd()), int64(0)
+	end := last
+	for start, err := unix.Seek(fd, 0, unix.SEEK_DATA); err == nil; start, err = unix.Seek(fd, end, unix.SEEK_DATA) {
+		if end, err = unix.Seek(fd, start, unix.SEEK_HOLE); err != nil {
+			return os.NewSyscallError("lseek", err)
+		}
+		last = start
+	}
+	head := make([]byte, 256<<10) // of the last run of pages that it wrote
+	n, _ := file.ReadAt(head, last)
+	at := bytes.Index(head[:n], []byte(name))
+	padding := last + int64(at+os.Getpagesize())
+	if at < 0 || padding >= end {
+		return nil
+	}
+	return os.NewSyscallError("fallocate", unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, padding, end-padding))
 }
 
 // reserve makes sure that writing to the start of a file cannot fail later.

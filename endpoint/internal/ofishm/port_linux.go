@@ -55,7 +55,7 @@ func (p *port) open(fabric *ofi.Fabric, info *ofi.Info, mine files, resources *u
 	if err != nil {
 		return err
 	}
-	err = errors.Join(reserve(int(file.Fd()), providerSpace), file.Close())
+	err = errors.Join(trim(file, mine), reserve(int(file.Fd()), providerSpace), file.Close())
 	for message := uint64(0); message < receives && err == nil; message++ {
 		err = p.receive(message)
 	}
