@@ -125,27 +125,26 @@ func exitWithTrafficRunning(t *Test) {
 
 var races = flag.Int("races", harness.Scale(10_000, 40), "how often Close races with a peer's death, on all transports together")
 
+// raceShares are percentages, by how cheap a connection is. Most of the code that races is shared.
+var raceShares = map[string]int{"socket": 83, "ofi/tcp": 15, "ofi/shm": 2, "verbs": 50, "ofi/verbs": 50}
+
 // closeRacesWithDeath has many connections to each process that it kills. Their Closes are spread
 // around the kill, so that each stage of a close meets each stage of noticing the death.
 func closeRacesWithDeath(t *Test) {
-	transports := harness.HostTransports()
-	if harness.IsCard(t.Transport) {
-		transports = harness.CardTransports()
-	}
 	t.Open(Config{PeerTimeout: time.Minute})
 	random := rand.New(rand.NewPCG(2, 2))
 	payload := make([]byte, 100*kib)
-	left := (*races + len(transports) - 1) / len(transports)
-	total := left
+	left := (*races*raceShares[t.Transport] + 99) / 100
+	total, perVictim := left, min(left/4+1, 500)
 	for left > 0 {
-		conns := make([]*endpoint.Conn, min(left, 250))
+		conns := make([]*endpoint.Conn, min(left, perVictim))
 		left -= len(conns)
 		victim := t.Spawn(harness.Process{})
 		victim.Open(Config{PeerTimeout: time.Minute})
 		addr, whole := victim.Listen(), victim.Alloc(len(payload), harness.Everything, 1)
 		dialAll(t.Side, addr, conns)
 
-		order, killAt := random.Perm(len(conns)), int32(random.IntN(len(conns)/2+1))
+		order, killAt := random.Perm(len(conns)), int32(random.IntN(len(conns)))
 		var begun atomic.Int32
 		t.Together(len(conns), func(s *Side, i int) {
 			conn := conns[i]

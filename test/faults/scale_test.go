@@ -40,6 +40,9 @@ func roundTrip(s *Side, conn *endpoint.Conn, seed Seed) {
 func connectionsComeAndGo(t *Test) {
 	server, addr := echoServer(t.Side)
 	cycles := rounds(5000, 300, 10)
+	if t.Transport == "ofi/shm" { // the provider clears megabytes for each
+		cycles = rounds(5000, 40, 10)
+	}
 	cycle := func(times int) {
 		for seed := range Seed(times) {
 			conn := t.Dial(addr)
@@ -66,7 +69,7 @@ const hubDescriptors = 16
 // crowd is the number of peers at once. Each on shm or a card takes queues and buffers of its own.
 func crowd(transport string) int {
 	if transport == "ofi/shm" || harness.IsCard(transport) {
-		return harness.Scale(300, 20)
+		return rounds(300, 50, 20)
 	}
 	return 1000
 }
