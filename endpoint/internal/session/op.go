@@ -120,7 +120,7 @@ func (s *Session) finish(o *op) {
 		o.graceEnds.Stop()
 		o.graceEnds = nil
 	}
-	s.unpark(o)
+	s.announce(o)
 }
 
 // run waits for o to finish, and stops it if ctx ends first.

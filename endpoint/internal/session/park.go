@@ -11,6 +11,9 @@ type parking struct {
 	parked int
 	woken  int // and not yet running
 
+	ripe      list[op] // done, and not yet woken
+	ripeUntil uint64   // the session's work
+
 	sweeper   *time.Timer
 	sweepDue  bool
 	sweptWhen uint64 // the session's activity
@@ -19,6 +22,8 @@ type parking struct {
 const (
 	crowd       = 4
 	sweepPeriod = time.Millisecond
+	longQueue   = 16
+	ripeBytes   = 16 << 20
 )
 
 // park sleeps until o is done or done is closed, or perhaps for less long.
@@ -44,11 +49,36 @@ func (s *Session) park(o *op, done <-chan struct{}, mayBeSwept bool) {
 	if o.parked {
 		o.parked = false
 		s.parked--
+		if o.done {
+			o.inQueue.unlink()
+		}
 		return
 	}
 	s.woken--
 	if !woke {
 		<-o.wake
+	}
+}
+
+// announce wakes the goroutine of an op that is done. Each wake-up has Go rouse another thread,
+// which may take a core from the transfer. So in a long queue of large transfers, whose callers have
+// waited for many others already, the poller gathers a few and wakes them together.
+func (s *Session) announce(o *op) {
+	if !o.parked || o.lane != &s.large || s.poller == nil || s.parked < longQueue {
+		s.unpark(o)
+		return
+	}
+	if s.ripe.empty() {
+		s.ripeUntil = s.work + ripeBytes
+	}
+	s.ripe.pushBack(&o.inQueue, o)
+}
+
+// wakeRipe ends that gathering.
+func (s *Session) wakeRipe() {
+	for o := range s.ripe.each {
+		o.inQueue.unlink()
+		s.unpark(o)
 	}
 }
 

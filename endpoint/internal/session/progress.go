@@ -77,18 +77,12 @@ func (s *Session) attended() bool { return s.poller != nil || s.woken > 0 || s.e
 // leave ends a call that may have been the one making progress.
 func (s *Session) leave() {
 	switch {
-	case s.attended():
-	case s.hasOutput():
-		if s.eager > 0 {
-			s.eager--
-			s.sleep()
-		} else {
-			s.holdOutput(now(), false)
-		}
-	case s.armed:
+	case s.attended() || s.armed && !s.hasOutput():
 	case s.eager > 0:
 		s.eager--
 		s.sleep()
+	case s.packed() > 0 || !s.small.ops.empty() || !s.sendQueue.empty() || s.finOwed:
+		s.holdOutput(now(), false)
 	case s.alarmAt == 0:
 		s.remind(now(), false)
 	}
@@ -118,6 +112,13 @@ func (s *Session) remind(at instant, postpone bool) {
 	}
 }
 
+func (s *Session) cancelAlarm() {
+	if s.alarmAt != 0 {
+		s.alarmAt = 0
+		s.bell.Alarm(0)
+	}
+}
+
 // sleep arms the link, or leaves what keeps coming to the background goroutine.
 func (s *Session) sleep() {
 	for range 3 {
@@ -127,10 +128,7 @@ func (s *Session) sleep() {
 		}
 		if !moved && s.armStages() && (s.stalled || s.link.Arm(s.bell)) {
 			s.armed, s.calls, s.sleptAt = true, 0, now()
-			if s.alarmAt != 0 {
-				s.alarmAt = 0
-				s.bell.Alarm(0)
-			}
+			s.cancelAlarm()
 			return
 		}
 	}

@@ -66,6 +66,9 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 		if s.ended() {
 			break
 		}
+		if !s.ripe.empty() && (s.work > s.ripeUntil || s.large.ops.empty()) {
+			s.wakeRipe()
+		}
 		if o.done || s.woken > 0 {
 			// Waking several together lets them send together.
 			if extra++; !moved || worked || s.parked == 0 || extra > maxExtraPolls {
@@ -83,6 +86,7 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 			break
 		}
 	}
+	s.wakeRipe()
 	if pace.counted {
 		spinners.Add(-1)
 	}
@@ -111,7 +115,9 @@ type pace struct {
 // keepPace lets others run when that is due, and reports whether to go on polling.
 func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 	at := now()
-	if o != &s.idle && s.alarmAt != 0 {
+	if s.tail.kind != 0 || s.large.bytes > turnSize { // one poll may outlast it
+		s.cancelAlarm()
+	} else if o != &s.idle && s.alarmAt != 0 {
 		s.remind(at, true)
 	}
 	if progressed || p.looked == 0 {
