@@ -78,8 +78,8 @@ func (s *Session) attended() bool { return s.poller != nil || s.woken > 0 || s.e
 func (s *Session) leave() {
 	switch {
 	case s.attended() || s.armed && !s.hasOutput():
-	case s.eager > 0:
-		s.eager--
+	case s.eager > 0 || s.budget == 0: // calls are rare, and arming costs less than the alarm does
+		s.eager = max(s.eager-1, 0)
 		s.sleep()
 	case s.packed() > 0 || !s.small.ops.empty() || !s.sendQueue.empty() || s.finOwed:
 		s.holdOutput(now(), false)
