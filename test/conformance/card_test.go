@@ -62,12 +62,12 @@ var liveUnderLimit = harness.NewProc(func(s *Side, target harness.Target) {
 	limit := func(bytes uint64) {
 		require.NoError(s, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: bytes, Max: bytes}))
 	}
-	explained := func(err error, limit int64) *mr.MemlockError {
+	explained := func(err error, limit int64) mr.MemlockError {
 		var refused *mr.MemlockError
 		require.ErrorAs(s, err, &refused)
 		require.Equal(s, limit, refused.Limit)
 		require.ErrorContains(s, err, "ulimit -l")
-		return refused
+		return *refused
 	}
 	limit(8 * mib)
 	s.Open(Config{})

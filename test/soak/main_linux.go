@@ -74,7 +74,8 @@ func soak(s *harness.Side, transports []string) {
 	}
 
 	var samples []harness.Footprint
-	for start, shown := time.Now(), time.Now(); time.Since(start) < *duration; {
+	start := time.Now()
+	for shown := start; time.Since(start) < *duration; {
 		t.sleep(time.Second)
 		t.fault()
 		t.checkProgress()
@@ -91,7 +92,7 @@ func soak(s *harness.Side, transports []string) {
 		}
 	}
 	t.checkProgress()
-	t.show(*duration, samples[len(samples)-1])
+	t.show(time.Since(start), samples[len(samples)-1])
 	checkFlat(s, samples)
 }
 

@@ -112,7 +112,7 @@ func (p *Peer) end(reusable bool) {
 	}
 	_ = p.command.Process.Signal(unix.SIGCONT) // End says if it has died
 	if err := p.await(p.client.Go("Peer.End", None{}, &None{}, nil)); !assert.NoError(p.owner, err) {
-		p.process.kill()
+		p.kill()
 		return
 	}
 	if reusable {
