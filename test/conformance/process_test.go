@@ -103,6 +103,10 @@ var openWithoutLibraries = harness.NewStep(func(s *Side) {
 		_, err := endpoint.Open(endpoint.Config{Transports: []string{transport}})
 		require.ErrorIs(s, err, endpoint.ErrNoPath)
 		require.ErrorIs(s, err, errors.ErrUnsupported)
+		if !harness.Cgo {
+			require.Regexp(s, "cgo|CGO_ENABLED", err.Error())
+			continue
+		}
 		require.ErrorContains(s, err, library)
 		require.ErrorContains(s, err, "Debian", "the package to install")
 	}
