@@ -78,17 +78,10 @@ func (b *Batch) pages(kind wire.Kind, remote mr.Remote, remotePages []int, local
 }
 
 // Send adds a message, which arrives after every earlier Put of the batch is visible.
-func (b *Batch) Send(p []byte) { b.send(wire.Untagged, 0, p) }
+func (b *Batch) Send(p []byte) { b.batch.Send(wire.Untagged, 0, p) }
 
 // SendTagged is Send with a tag.
-func (b *Batch) SendTagged(tag uint64, p []byte) { b.send(wire.Tagged, tag, p) }
-
-func (b *Batch) send(class wire.Kind, tag uint64, p []byte) {
-	if b.batch.Edit() {
-		b.batch.Send(class, tag, &session.Local{Bytes: p})
-		b.batch.Edited()
-	}
-}
+func (b *Batch) SendTagged(tag uint64, p []byte) { b.batch.Send(wire.Tagged, tag, p) }
 
 // Len returns the number of operations that have been added.
 func (b *Batch) Len() int { return b.batch.Len() }

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
-	"unsafe"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
@@ -69,26 +69,32 @@ type Local struct {
 
 // buffer resolves l, and returns the end of the allocation that it is known to lie in.
 func (b *Batch) buffer(l *Local) (local driver.Buffer, reach uintptr, err error) {
-	if l.IsSpan {
-		if local, err = spanBuffer(l.Span); local.Region != nil {
-			reach = local.Addr() + uintptr(local.Region.Len()-l.Span.Offset)
-		}
-	} else {
-		var region *mr.Region
-		if last := len(b.regions) - 1; last >= 0 && b.regions[last].Contains(l.Bytes) {
-			region = b.regions[last]
-		} else {
-			region = b.session.config.Table.Find(l.Bytes)
-		}
-		local, reach = driver.Host(l.Bytes, region), uintptr(unsafe.Pointer(unsafe.SliceData(l.Bytes)))+uintptr(cap(l.Bytes))
-		if region != nil && region.Registered() { // the slice outlives it, so there is nothing to hold
-			return local, reach, nil
-		}
+	if !l.IsSpan {
+		local = b.host(l.Bytes)
+		return local, local.Addr() + uintptr(cap(l.Bytes)), nil
 	}
-	if last := len(b.regions) - 1; local.Region != nil && (last < 0 || b.regions[last] != local.Region) {
-		b.regions = append(b.regions, local.Region)
+	if local, err = spanBuffer(l.Span); local.Region != nil {
+		b.willHold(local.Region)
+		reach = local.Addr() + uintptr(local.Region.Len()-l.Span.Offset)
 	}
 	return local, reach, err
+}
+
+func (b *Batch) host(p []byte) driver.Buffer {
+	if last := len(b.regions) - 1; last >= 0 && b.regions[last].Contains(p) {
+		return driver.Host(p, b.regions[last])
+	}
+	region := b.session.config.Table.Find(p)
+	if region != nil && !region.Registered() { // otherwise the slice outlives it
+		b.willHold(region)
+	}
+	return driver.Host(p, region)
+}
+
+func (b *Batch) willHold(region *mr.Region) {
+	if last := len(b.regions) - 1; last < 0 || b.regions[last] != region {
+		b.regions = append(b.regions, region)
+	}
 }
 
 // admit counts one more operation and reports whether it can be added.
@@ -146,11 +152,17 @@ func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l *Local) {
 	b.pieces = append(b.pieces, piece{local, uint64(region), uint64(offset), b.count - 1, int32(len(b.sends)), kind})
 }
 
-// Send adds a message.
-func (b *Batch) Send(class wire.Kind, tag uint64, l *Local) {
-	if local, _, err := b.buffer(l); b.admit(Sends, local.Len(), err) {
-		b.sends = append(b.sends, send{local: local, tag: tag, index: b.count - 1, after: int32(len(b.pieces)), class: class})
+// Send adds a message. It needs no Edit.
+func (b *Batch) Send(class wire.Kind, tag uint64, p []byte) {
+	if !b.Edit() {
+		return
 	}
+	if local := b.host(p); b.admit(Sends, len(p), nil) {
+		b.sends = slices.Grow(b.sends, 1)[:len(b.sends)+1]
+		m := &b.sends[len(b.sends)-1] // filled in place: a copy would wait for these very stores
+		m.local, m.tag, m.index, m.after, m.waits, m.class = local, tag, b.count-1, int32(len(b.pieces)), 0, class
+	}
+	b.Edited()
 }
 
 // Len returns the number of operations.

@@ -171,6 +171,10 @@ func (s *Session) dispatchFirst() {
 // holdOutput leaves the output for later, and sees to it that later is soon. Only output
 // that is fresh may postpone the alarm.
 func (s *Session) holdOutput(at instant, fresh bool) {
+	if at-s.heldAt > gapAlarm && (s.alarmAt == 0 || s.alarmAt > at+firstAlarm) {
+		s.setAlarm(at, firstAlarm)
+		fresh = false
+	}
 	s.holding, s.heldAt = true, at
 	s.remind(at, fresh)
 }

@@ -1,6 +1,9 @@
 package session
 
-import "time"
+import (
+	"runtime"
+	"time"
+)
 
 // Who makes progress. At any time one of these holds:
 //
@@ -17,6 +20,7 @@ type progress struct {
 	// lookout stands for a receive that is the only call. It is done as soon as there is a frame, from
 	// which that receive mostly takes its message, with none of the bookkeeping of an op.
 	lookout op
+	standby bool // the background goroutine is about to run
 	armed   bool
 
 	alarmAt instant // zero if the alarm is not set
@@ -31,11 +35,12 @@ type progress struct {
 }
 
 const (
-	gapAlarm  = 500 * time.Microsecond
-	packAlarm = 80 * time.Microsecond // in place of gapAlarm while output is being held back
-	eagerGaps = 128
-	busyCalls = 8
-	manyCalls = 64
+	gapAlarm   = 500 * time.Microsecond
+	packAlarm  = 80 * time.Microsecond // in place of gapAlarm while output is being held back
+	firstAlarm = 30 * time.Microsecond // for the first output of a burst, which may be all
+	eagerGaps  = 128
+	busyCalls  = 8
+	manyCalls  = 64
 )
 
 // instant is monotonic time.
@@ -77,9 +82,9 @@ func (s *Session) attended() bool { return s.poller != nil || s.woken > 0 || s.e
 // leave ends a call that may have been the one making progress.
 func (s *Session) leave() {
 	switch {
-	case s.attended() || s.armed && !s.hasOutput():
-	case s.eager > 0 || s.budget == 0: // calls are rare, and arming costs less than the alarm does
-		s.eager = max(s.eager-1, 0)
+	case s.attended() || s.standby || s.armed && !s.hasOutput():
+	case s.eager > 0:
+		s.eager--
 		s.sleep()
 	case s.packed() > 0 || !s.small.ops.empty() || !s.sendQueue.empty() || s.finOwed:
 		s.holdOutput(now(), false)
@@ -94,7 +99,7 @@ func (s *Session) kick() {
 		return
 	}
 	s.push()
-	if !s.attended() && !(s.armed && !s.hasOutput()) {
+	if !s.attended() && (!s.armed || s.hasOutput()) {
 		s.sleep()
 	}
 }
@@ -107,9 +112,13 @@ func (s *Session) remind(at instant, postpone bool) {
 		span = packAlarm
 	}
 	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+span/2 {
-		s.alarmAt, s.calls = at+span, 0
-		s.bell.Alarm(span)
+		s.setAlarm(at, span)
 	}
+}
+
+func (s *Session) setAlarm(at instant, span time.Duration) {
+	s.alarmAt, s.calls = at+span, 0
+	s.bell.Alarm(span)
 }
 
 func (s *Session) cancelAlarm() {
@@ -166,8 +175,11 @@ func (s *Session) attend() {
 	if overdue && s.calls < busyCalls && (worked || s.woken > woken || s.forOthers) {
 		s.eager = eagerGaps
 	}
+	if s.woken > woken && s.budget == 0 {
+		s.standBy()
+	}
 	switch {
-	case s.attended():
+	case s.attended() || s.armed && !s.hasOutput():
 	case worked:
 		if s.spin(&s.idle, nil) {
 			s.sleep()
@@ -178,6 +190,16 @@ func (s *Session) attend() {
 	default:
 		s.sleep()
 	}
+}
+
+// standBy lets a goroutine that has slept long run first, and answer, before anybody spends time on
+// the link or the alarm.
+func (s *Session) standBy() {
+	s.standby = true
+	s.mu.Unlock()
+	runtime.Gosched()
+	s.mu.LockLast()
+	s.standby = false
 }
 
 // poll makes one round of progress, and reports whether there was any. Once o is done it may

@@ -153,8 +153,8 @@ func (o *op) canSend() bool {
 func (s *Session) pumpSends() {
 	for turnEnds := s.work + turnSize; !s.sendQueue.empty(); {
 		o, work := s.sendQueue.first(), s.work
-		for s.work < turnEnds && o.canSend() && s.sendSome(o) {
-			if s.packed() >= packSize && !s.full {
+		for s.work < turnEnds && o.canSend() && (s.packRun(o) || s.sendSome(o)) {
+			if s.packed() >= 2*packSize && !s.full {
 				s.flush()
 			}
 		}
@@ -168,6 +168,28 @@ func (s *Session) pumpSends() {
 		o.inQueue.unlink()
 		s.advance(o)
 	}
+}
+
+// packRun packs as many of o's next messages as are small and wait for no piece, and reports whether there were any.
+func (s *Session) packRun(o *op) bool {
+	if o.sent > 0 || o.unsent > 0 || o.err != nil {
+		return false
+	}
+	outbox, spent, next := s.outbox, s.spent, o.nextSend
+	after, full := o.sends[next].after, len(outbox)+min(2*packSize, maxQueued-s.queued)
+	for ; next < len(o.sends) && len(outbox) < full; next++ {
+		m := &o.sends[next]
+		if m.local.Len() > outboxSize || m.after != after || spent+cost(m.local.Len()) > s.limit {
+			break
+		}
+		outbox = wire.AppendMessage(outbox, m.class, m.tag, m.local.Bytes())
+		spent += cost(m.local.Len())
+	}
+	count := next - o.nextSend
+	s.queued += int(spent-s.spent) - count*messageCost
+	s.work += spent - s.spent
+	s.outbox, s.spent, o.nextSend = outbox, spent, next
+	return count > 0
 }
 
 // sendSome sends the next record of o's next message, and reports whether it could.

@@ -121,7 +121,10 @@ func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 		s.remind(at, true)
 	}
 	if progressed || p.looked == 0 {
-		p.moved, p.yielded = at, at
+		p.moved = at
+	}
+	if p.looked == 0 {
+		p.yielded = at
 	}
 	if p.looked != 0 && !progressed {
 		s.quickPolls = at-p.looked < quickPoll*time.Duration(1+p.stride)
@@ -131,8 +134,8 @@ func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 		return false
 	}
 
-	yield := !progressed && (s.crowded > 0 || at-p.yielded >= yieldEvery)
-	if yield && s.crowded > maxCrowded && runtime.NumCPU() > 1 {
+	yield := at-p.yielded >= 4*yieldEvery || !progressed && (s.crowded > 0 || at-max(p.yielded, p.moved) >= yieldEvery)
+	if yield && !progressed && s.crowded > maxCrowded && runtime.NumCPU() > 1 {
 		if o != &s.lookout { // which is followed by the receive's own spin
 			s.crowded = 1
 		}

@@ -14,12 +14,11 @@ import (
 )
 
 func (b *Batch) add(kind wire.Kind, remote mr.Remote, p []byte) {
-	b.Edit()
-	defer b.Edited()
 	if kind == wire.Untagged {
-		b.Send(kind, 0, &Local{Bytes: p})
-	} else {
+		b.Send(kind, 0, p)
+	} else if b.Edit() {
 		b.Transfer(kind, &remote, &Local{Bytes: p})
+		b.Edited()
 	}
 }
 
