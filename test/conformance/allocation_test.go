@@ -79,8 +79,8 @@ var countAllocations = harness.NewStep(func(s *Side) {
 })
 
 func operationsAllocateNothing(t *Test) {
-	if harness.Race {
-		t.T.Skip("the race detector allocates, and empties sync.Pool at random")
+	if harness.Instrumented {
+		t.T.Skip("instrumentation allocates")
 	}
 	countAllocations.On(t.Spawn(harness.Process{Fresh: true}), None{})
 }

@@ -42,6 +42,9 @@ var settingsOf = harness.NewFunc(func(s *Side, _ None) settings {
 		var action [4]uint64
 		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)
 		require.Zero(s, errno)
+		if action[0] <= 1 { // ignored or default, for which C's sigaction sets flags that mean nothing
+			clear(action[1:])
+		}
 		found.Handlers[signal] = action
 	}
 	found.Environment = append(found.Environment, slices.Sorted(maps.Keys(fi.Environment()))...) // C's can differ from Go's

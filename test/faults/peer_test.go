@@ -198,7 +198,7 @@ func floodIsHeldBack(t *Test) {
 			last = sent.Load()
 		}
 		require.Less(t, sent.Load(), int64(floodSenders*f.Count), "the senders must block")
-		if !harness.Race { // whose own memory follows the program's
+		if !harness.Instrumented {
 			require.Less(t, receiver.Resident()-before, floodSenders*20*mib, "messages of %d bytes", f.Size)
 		}
 		drainFlood.On(receiver, f)

@@ -58,7 +58,7 @@ func connectionsComeAndGo(t *Test) {
 		after = server.Footprint()
 		return after.Descriptors <= before.Descriptors+hubDescriptors && after.Goroutines <= before.Goroutines
 	})
-	if !harness.Race {
+	if !harness.Instrumented {
 		require.Less(t, after.Resident-before.Resident, 24*mib)
 	}
 }
@@ -83,7 +83,7 @@ func manyPeersIdleCheaply(t *Test) {
 		roundTrip(t.Side, conn, Seed(i))
 	}
 	perPeer := func() int { return (server.Resident() - before) / len(conns) }
-	if len(conns) == 1000 && !harness.Race {
+	if len(conns) == 1000 && !harness.Instrumented {
 		t.Eventually("an idle peer takes at most 256 KiB", func() bool { return perPeer() <= 256*kib })
 	}
 	t.T.Logf("%d peers take %d KiB each", len(conns), perPeer()/kib)

@@ -167,7 +167,7 @@ func checkFlat(s *harness.Side, samples []harness.Footprint) {
 		return
 	}
 	require.LessOrEqual(s, growth(func(s harness.Footprint) int { return s.Descriptors }), 8, "growth of the server's descriptors")
-	if !harness.Race { // whose own memory follows every address that the program has ever used
+	if !harness.Instrumented {
 		require.LessOrEqual(s, growth(func(s harness.Footprint) int { return s.Resident }), *clients*8<<20, "growth of the server's memory")
 	}
 }

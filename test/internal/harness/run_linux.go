@@ -22,9 +22,9 @@ import (
 
 // What kind of run this is.
 var (
-	Cgo      = built("CGO_ENABLED", "1")
-	Race     = built("-race", "true")
-	Emulated = os.Getenv("WEFT_RDMA_GUEST") == "1"
+	Cgo          = built("CGO_ENABLED", "1")
+	Instrumented = built("-race", "true") || built("-asan", "true") // such a build allocates more, and shadows all memory
+	Emulated     = os.Getenv("WEFT_RDMA_GUEST") == "1"
 )
 
 func built(key, value string) bool {

@@ -67,8 +67,8 @@ type Config struct {
 	EarlyBytes          int
 }
 
-// Impatient is for tests that wait for PeerTimeout.
-var Impatient = Config{PeerTimeout: Scale(2*time.Second, 4*time.Second)}
+// Impatient is for tests that wait for PeerTimeout. Half of it must do for connecting on a loaded machine.
+var Impatient = Config{PeerTimeout: Scale(3*time.Second, 5*time.Second)}
 
 // Expand returns the configuration that c stands for.
 func (s *Side) Expand(c Config) endpoint.Config {
