@@ -17,7 +17,6 @@ const (
 	RemoteWrite      = 1 << 13
 	RemoteCQData     = 1 << 17
 	More             = 1 << 18
-	Fence            = 1 << 21
 	WantCompletion   = 1 << 24
 	Inject           = 1 << 25
 	TransmitComplete = 1 << 27

@@ -11,7 +11,6 @@ type Errno int
 
 // The numbers that callers act on.
 const (
-	ErrTooSmall  Errno = 257
 	ErrTruncated Errno = 265
 	ErrNoKey     Errno = 266
 )

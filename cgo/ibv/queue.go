@@ -66,7 +66,6 @@ func (qp QP) Modify(a QPAttr, mask int) error {
 		dest_qp_num:        C.uint32_t(a.PeerQP),
 		qp_access_flags:    C.uint(a.Access),
 		ah_attr:            a.Path.native(),
-		pkey_index:         C.uint16_t(a.PKeyIndex),
 		max_rd_atomic:      C.uint8_t(a.ReadsOut),
 		max_dest_rd_atomic: C.uint8_t(a.ReadsIn),
 		min_rnr_timer:      C.uint8_t(a.MinRNRTimer),

@@ -120,7 +120,7 @@ func (c *copier) step() bool {
 
 func (c *copier) launch(f *flight, s *Slab, pieces []piece) (err error) {
 	if !s.locked {
-		if err := cuda.Lock(s.address(), SlabSize); err != nil {
+		if err := cuda.Lock(s.address(), slabSize); err != nil {
 			return fmt.Errorf("page-lock a staging buffer: %w", err)
 		}
 		s.locked = true

@@ -30,7 +30,7 @@ func Borrow(ordinal int, direction Direction, signal *Signal) (*Slab, error) {
 	}
 	s := d.pool.take()
 	if s == nil {
-		host, err := pages.Map(SlabSize)
+		host, err := pages.Map(slabSize)
 		if err != nil {
 			d.closeInBackground()
 			return nil, fmt.Errorf("map a staging buffer: %w", err)

@@ -16,8 +16,8 @@ const (
 )
 
 const (
-	// SlabSize is the room in a slab: one huge page.
-	SlabSize  = 2 << 20
+	// slabSize is the room in a slab: one huge page.
+	slabSize  = 2 << 20
 	maxPieces = 512
 	cacheLine = 64
 )
@@ -79,7 +79,7 @@ func (s *Slab) Room(base, addr uintptr, size int) []byte {
 			offset = (offset + cacheLine - 1) &^ (cacheLine - 1)
 		}
 	}
-	if s.count == maxPieces || size > SlabSize-offset {
+	if s.count == maxPieces || size > slabSize-offset {
 		return nil
 	}
 	next.offset = int32(offset)

@@ -53,8 +53,3 @@ func (b Buffer) Slice(offset, length int) Buffer {
 	}
 	return Buffer{unsafe.Add(b.start, offset), length, b.Region}
 }
-
-// Span returns b, which has a Region, as part of it.
-func (b Buffer) Span() mr.Span {
-	return mr.Span{Region: b.Region, Offset: int(b.Addr() - Whole(b.Region).Addr()), Length: b.size}
-}

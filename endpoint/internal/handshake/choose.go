@@ -35,8 +35,8 @@ func (e *NoPath) Error() string {
 // Unwrap returns ErrNoPath and the causes.
 func (e *NoPath) Unwrap() []error { return append([]error{ErrNoPath}, e.Causes...) }
 
-// SameHost is the transport that is not expected to reach other hosts.
-const SameHost = "ofi/shm"
+// sameHost is the transport that is not expected to reach other hosts.
+const sameHost = "ofi/shm"
 
 func (h *hello) devices(transport string) []driver.Info {
 	if i := slices.IndexFunc(h.Offers, func(o offer) bool { return o.Transport == transport }); i >= 0 {
@@ -65,7 +65,7 @@ func (h *handshake) choose(ctx context.Context) error {
 		if problem == "" {
 			h.result.Transport, h.result.Rejected = name, h.rejected(name)
 			h.result.Fallback = slices.ContainsFunc(h.result.Rejected, func(r Rejection) bool {
-				return r.Transport != SameHost || h.route.Local == h.route.Peer
+				return r.Transport != sameHost || h.route.Local == h.route.Peer
 			})
 			return nil
 		}

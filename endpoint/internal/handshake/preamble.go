@@ -9,8 +9,8 @@ import (
 	"io"
 )
 
-// Version is that of the handshake, the records and the drivers' framing together.
-const Version = 1
+// protocolVersion is that of the handshake, the records and the drivers' framing together.
+const protocolVersion = 1
 
 // ErrIncompatible reports a peer that is not weft, is another version of it, or is set up for something else.
 var ErrIncompatible = errors.New("incompatible peer")
@@ -25,7 +25,7 @@ const (
 )
 
 func preamble(secure bool) []byte {
-	b := binary.LittleEndian.AppendUint16([]byte(magic), Version)
+	b := binary.LittleEndian.AppendUint16([]byte(magic), protocolVersion)
 	if secure {
 		return append(append(b, 1), lineEnd...)
 	}
@@ -45,8 +45,8 @@ func readPreamble(r io.Reader, secure bool) error {
 		}
 	}
 	switch version := binary.LittleEndian.Uint16(got[len(magic):]); {
-	case version != Version:
-		return fmt.Errorf("%w: it speaks version %d of the protocol and this side version %d: run the same release of weft on both", ErrIncompatible, version, Version)
+	case version != protocolVersion:
+		return fmt.Errorf("%w: it speaks version %d of the protocol and this side version %d: run the same release of weft on both", ErrIncompatible, version, protocolVersion)
 	case !bytes.Equal(got, preamble(secure)):
 		return fmt.Errorf("%w: only one side uses TLS: set Config.HandshakeTLS on both or on neither", ErrIncompatible)
 	}

@@ -86,13 +86,6 @@ func (g *Gather) Arm() bool {
 	return !g.ready() && g.err == nil
 }
 
-// Rest gives back the memory of an empty queue.
-func (g *Gather) Rest() {
-	if g.head == len(g.queue) {
-		g.queue, g.head = nil, 0
-	}
-}
-
 // Close drops every piece, taken or not, and returns once no copy touches any.
 func (g *Gather) Close() {
 	g.close()

@@ -95,9 +95,6 @@ func (s *Scatter) Arm() bool {
 	return s.settled == 0 && s.err == nil
 }
 
-// Rest gives back the buffers whose pieces have all been copied.
-func (s *Scatter) Rest() { s.collect() }
-
 // Close drops the pieces that have not been started, and returns once no copy touches any.
 func (s *Scatter) Close() {
 	s.close()

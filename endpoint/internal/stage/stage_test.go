@@ -103,7 +103,6 @@ func TestGatherDeliversInOrder(t *testing.T) {
 		}
 		if random.IntN(2) == 0 {
 			g.Flush()
-			g.Rest()
 		}
 		if len(taken) == 0 && released < pushed && g.Arm() {
 			b.Wait()
@@ -143,7 +142,6 @@ func TestScatterLandsInOrder(t *testing.T) {
 				s.Flush()
 				time.Sleep(100 * time.Microsecond)
 				settled += s.Settled()
-				s.Rest()
 			}
 			_, _ = source.Read(piece.want)
 			require.Equal(t, len(room), copy(room, piece.want))

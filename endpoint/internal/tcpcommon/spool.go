@@ -10,8 +10,8 @@ import (
 const Prefix = 4
 
 const (
-	// ReceiveSize is the memory that a Spool sets aside for receiving: a frame and some of the next.
-	ReceiveSize = 320 << 10
+	// receiveSize is the memory that a Spool sets aside for receiving: a frame and some of the next.
+	receiveSize = 320 << 10
 	sendSize    = 576 << 10
 	// MaxParts bounds the frames and tails in a Spool.
 	MaxParts = 16
@@ -34,7 +34,7 @@ type Spool struct {
 
 // Open maps the memory, which costs nothing until it is used.
 func (s *Spool) Open() (err error) {
-	if s.memory, err = pages.Map(sendSize + ReceiveSize); err == nil {
+	if s.memory, err = pages.Map(sendSize + receiveSize); err == nil {
 		s.Receive = s.memory[sendSize:]
 	}
 	return err
