@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/hex"
-	"net"
 	"net/netip"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/sysinfo"
 )
 
 // An Address names an endpoint or listener in its provider's own format. Send it to a
@@ -37,23 +37,12 @@ func IPAddress(addr netip.AddrPort) Address {
 		a = make(Address, sizeIPv6)
 		binary.NativeEndian.PutUint16(a, familyIPv6)
 		copy(a[8:], ip.AsSlice())
-		binary.NativeEndian.PutUint32(a[24:], zoneIndex(ip.Zone()))
+		binary.NativeEndian.PutUint32(a[24:], sysinfo.ZoneIndex(ip.Zone()))
 	default:
 		return nil
 	}
 	binary.BigEndian.PutUint16(a[2:], addr.Port())
 	return a
-}
-
-// zoneIndex returns 0, which no link-local address can be used with, for an unknown zone.
-func zoneIndex(zone string) uint32 {
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil || zone == "" {
-		return uint32(index)
-	}
-	if link, err := net.InterfaceByName(zone); err == nil {
-		return uint32(link.Index)
-	}
-	return 0
 }
 
 // NamedAddress returns the address that shm uses for a name such as "fi_ns://worker-1".

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/sysinfo"
 )
 
 // A Query says what endpoints must offer. The zero value finds whatever can send messages.
@@ -198,11 +200,8 @@ func (i *Info) isOn(name string) bool {
 	if !onIP || err != nil {
 		return false
 	}
-	addrs, _ := link.Addrs() // an interface whose addresses are unknown matches nothing
-	return slices.ContainsFunc(addrs, func(addr net.Addr) bool {
-		prefix, ok := addr.(*net.IPNet)
-		return ok && prefix.IP.Equal(source.Addr().AsSlice())
-	})
+	prefixes, _ := sysinfo.Prefixes(*link) // an interface whose addresses are unknown matches nothing
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Addr() == source.Addr().Unmap().WithZone("") })
 }
 
 func filterHint() string {

@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/cgo/ibv"
 	"github.com/weft/weft/internal/lifetime"
 	"github.com/weft/weft/internal/netpoll"
+	"github.com/weft/weft/internal/sysinfo"
 )
 
 // DeviceInfo describes a device and its limits.
@@ -129,7 +130,7 @@ func (d *Device) describe() error {
 	}
 	d.sysfsPath = a.SysfsPath
 	d.info = DeviceInfo{
-		Name: d.info.Name, Firmware: a.Firmware, GUID: a.GUID, NUMA: numaNode(a.SysfsPath), IWARP: a.IWARP,
+		Name: d.info.Name, Firmware: a.Firmware, GUID: a.GUID, NUMA: sysinfo.NUMANode(a.SysfsPath), IWARP: a.IWARP,
 		Ports:         make([]PortInfo, a.Ports),
 		MaxRegionSize: a.MaxRegionSize, MaxQPs: a.MaxQPs, MaxQueueDepth: a.MaxQueueDepth,
 		MaxBuffers: min(a.MaxBuffers, maxBuffers), MaxCQDepth: a.MaxCQDepth, MaxSRQs: a.MaxSRQs,

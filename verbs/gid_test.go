@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/cgo/ibv"
+	"github.com/weft/weft/internal/sysinfo"
 )
 
 func entry(index int, addr string, kind GIDType) GIDEntry {
@@ -76,8 +77,8 @@ func TestSysfsDescribesACard(t *testing.T) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(card, path)), 0o755))
 		require.NoError(t, os.WriteFile(filepath.Join(card, path), []byte(text), 0o644))
 	}
-	require.Equal(t, 1, numaNode(card))
-	require.Equal(t, -1, numaNode(t.TempDir()))
+	require.Equal(t, 1, sysinfo.NUMANode(card))
+	require.Equal(t, -1, sysinfo.NUMANode(t.TempDir()))
 	require.EqualValues(t, 2_500_000_000, linkSpeed(card, 2))
 	require.Zero(t, linkSpeed(card, 1))
 	require.Equal(t, []string{"ib1"}, siblingInterfaces(card, 2, 2))

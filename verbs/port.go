@@ -4,6 +4,8 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+
+	"github.com/weft/weft/internal/sysinfo"
 )
 
 // PortInfo describes one port of a device.
@@ -74,7 +76,8 @@ func (d *Device) Ports() ([]PortInfo, error) {
 
 func (p *PortInfo) addInterface(link net.Interface) {
 	if !slices.ContainsFunc(p.Interfaces, func(i Interface) bool { return i.Name == link.Name }) {
-		p.Interfaces = append(p.Interfaces, Interface{Name: link.Name, Addrs: interfaceAddrs(link)})
+		addrs, _ := sysinfo.Prefixes(link) // unknown ones are only left out
+		p.Interfaces = append(p.Interfaces, Interface{Name: link.Name, Addrs: addrs})
 	}
 }
 

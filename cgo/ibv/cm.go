@@ -7,13 +7,14 @@ import "C"
 
 import (
 	"encoding/binary"
-	"net"
 	"net/netip"
 	"strconv"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/internal/sysinfo"
 )
 
 // CreateID creates an identifier for reliable connections, and returns its channel's
@@ -117,18 +118,9 @@ func toSockaddr(addr netip.AddrPort) *C.struct_sockaddr_in6 {
 		raw.Family = unix.AF_INET
 		(*unix.RawSockaddrInet4)(unsafe.Pointer(raw)).Addr = ip.As4()
 	case ip.Is6():
-		raw.Family, raw.Addr, raw.Scope_id = unix.AF_INET6, ip.As16(), scope(ip.Zone())
+		raw.Family, raw.Addr, raw.Scope_id = unix.AF_INET6, ip.As16(), sysinfo.ZoneIndex(ip.Zone())
 	}
 	return (*C.struct_sockaddr_in6)(unsafe.Pointer(raw))
-}
-
-// scope returns 0 for an unknown zone, which the kernel refuses where one is needed.
-func scope(zone string) uint32 {
-	if link, err := net.InterfaceByName(zone); err == nil {
-		return uint32(link.Index)
-	}
-	index, _ := strconv.ParseUint(zone, 10, 32)
-	return uint32(index)
 }
 
 func fromSockaddr(addr *C.struct_sockaddr_in6) netip.AddrPort {

@@ -57,11 +57,8 @@ func Choose[T any](all []Candidate[T], names []string, route driver.Route) ([]Ca
 func named[T any](all []Candidate[T], names []string) ([]Candidate[T], error) {
 	var chosen []Candidate[T]
 	for _, name := range names {
-		subnet, _ := netip.ParsePrefix(name)
-		addr, _ := netip.ParseAddr(name)
 		for _, c := range all {
-			own := c.Info.Addr.Addr()
-			if name == c.Info.Name || slices.Contains(c.Aliases, name) || subnet.Contains(own) || addr.IsValid() && addr == own {
+			if c.Info.NamedBy(name) || slices.Contains(c.Aliases, name) {
 				chosen = append(chosen, c)
 			}
 		}

@@ -20,7 +20,7 @@ import (
 
 // Options is what a transport is opened with.
 type Options struct {
-	// Devices limits the transport to these: device or interface names, or subnets.
+	// Devices limits the transport to these: device or interface names, addresses or subnets.
 	// Names that mean nothing to it are ignored; if none is left, it fails to open.
 	Devices []string
 	// Cache limits the registration caches of a transport that has them.
@@ -61,6 +61,14 @@ type Info struct {
 	NUMA    int          // -1 if unknown
 	Native  Ops          // what the hardware does without the target's CPU
 	Adopts  bool         // it is an [Adopter]
+}
+
+// NamedBy reports whether name, from Options.Devices, is the device's name, its address or a
+// subnet that holds it.
+func (i Info) NamedBy(name string) bool {
+	subnet, _ := netip.ParsePrefix(name)
+	addr, _ := netip.ParseAddr(name)
+	return name == i.Name || addr.IsValid() && addr == i.Addr.Addr() || subnet.Contains(i.Addr.Addr())
 }
 
 // Ops is a set of one-sided operations.

@@ -3,13 +3,12 @@ package oficard
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/sysinfo"
 	"github.com/weft/weft/ofi"
 )
 
@@ -119,8 +118,7 @@ func (t traits) nativeOps(q ofi.Query) func(domain string) driver.Ops {
 // numaNode returns -1 where the system does not say. efa adds a suffix to its devices' names.
 func numaNode(domain string) int {
 	for _, class := range []string{"infiniband", "cxi", "net"} {
-		text, _ := os.ReadFile("/sys/class/" + class + "/" + strings.TrimSuffix(domain, "-rdm") + "/device/numa_node")
-		if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
+		if node := sysinfo.NUMANode("/sys/class", class, strings.TrimSuffix(domain, "-rdm")); node >= 0 {
 			return node
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/sysinfo"
 	"github.com/weft/weft/ofi"
 )
 
@@ -90,9 +91,9 @@ func (t *transport) Close() (err error) {
 func hostAddress(addr netip.Addr) (netip.Prefix, string) {
 	links, _ := net.Interfaces() // without them the address stands alone
 	for _, link := range links {
-		addrs, _ := link.Addrs()
-		for _, a := range addrs {
-			if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr() == addr {
+		prefixes, _ := sysinfo.Prefixes(link)
+		for _, prefix := range prefixes {
+			if prefix.Addr() == addr {
 				return prefix, link.Name
 			}
 		}

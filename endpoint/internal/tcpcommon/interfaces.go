@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/sysinfo"
 )
 
 // Limits suit a socket: a system call costs as much as copying tens of kilobytes.
@@ -50,7 +48,7 @@ func (n *Interfaces) On(route driver.Route) ([]driver.Info, error) {
 	var chosen []driver.Info
 	for _, info := range all {
 		addr := info.Addr.Addr()
-		if (!n.Named() || slices.ContainsFunc(n.names, func(name string) bool { return names(name, info) })) &&
+		if (!n.Named() || slices.ContainsFunc(n.names, info.NamedBy)) &&
 			(!route.Local.IsValid() || addr.Is4() == route.Local.Is4()) && !addr.IsLinkLocalUnicast() &&
 			!slices.ContainsFunc(chosen, func(i driver.Info) bool { return i.Name == info.Name }) {
 			chosen = append(chosen, info)
@@ -60,13 +58,6 @@ func (n *Interfaces) On(route driver.Route) ([]driver.Info, error) {
 		return nil, fmt.Errorf("none of the devices %q is a network interface that is up and has a suitable address", n.names)
 	}
 	return chosen, nil
-}
-
-// names reports whether name is the interface's name, its address or a subnet that holds it.
-func names(name string, info driver.Info) bool {
-	subnet, _ := netip.ParsePrefix(name)
-	addr, _ := netip.ParseAddr(name)
-	return name == info.Name || addr == info.Addr.Addr() || subnet.Contains(info.Addr.Addr())
 }
 
 func (n *Interfaces) addresses() ([]driver.Info, error) {
@@ -79,34 +70,23 @@ func (n *Interfaces) addresses() ([]driver.Info, error) {
 		if i.Flags&net.FlagUp == 0 {
 			continue
 		}
-		addrs, err := i.Addrs()
+		prefixes, err := sysinfo.Prefixes(i)
 		if err != nil {
 			return nil, err
 		}
-		for _, addr := range addrs {
-			if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
-				all = append(all, n.info(i.Name, prefix))
-			}
+		for _, prefix := range prefixes {
+			all = append(all, n.info(i.Name, prefix))
 		}
 	}
 	return all, nil
 }
 
 func (n *Interfaces) info(name string, addr netip.Prefix) driver.Info {
+	const folder = "/sys/class/net"
 	return driver.Info{
 		Name: name, Detail: n.detail, Dialect: n.dialect, Addr: addr,
-		Speed: max(attribute(name, "speed"), 0) * 1e6, NUMA: int(attribute(name, "device/numa_node")),
+		Speed: int64(max(sysinfo.Number(folder, name, "speed"), 0)) * 1e6, NUMA: sysinfo.NUMANode(folder, name),
 	}
-}
-
-// attribute returns -1 where the system does not say.
-func attribute(name, file string) int64 {
-	text, _ := os.ReadFile("/sys/class/net/" + name + "/" + file)
-	value, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	if err != nil {
-		return -1
-	}
-	return value
 }
 
 // Local returns the address that the device info binds to.
