@@ -35,12 +35,11 @@ func (f *Fabric) Close() error { return f.info.wrap("close fabric", f.gate.Close
 
 // within runs an operation inside the gates, and names it in the error.
 func (i *Info) within(op string, gates []*lifetime.Gate, run func() error) error {
-	for _, gate := range gates {
-		if !gate.Enter() {
-			return i.wrap(op, ErrClosed)
-		}
-		defer gate.Leave()
+	leave, ok := lifetime.EnterAll(gates...)
+	if !ok {
+		return i.wrap(op, ErrClosed)
 	}
+	defer leave()
 	return i.wrap(op, run())
 }
 

@@ -48,23 +48,6 @@ func (d *Device) invalid(op, format string, args ...any) error {
 
 func (d *Device) closed(op string) error { return d.fail(op, lifetime.ErrClosed) }
 
-// enter enters every gate or none. Calling leave undoes it.
-func enter(gates ...*lifetime.Gate) (leave func(), ok bool) {
-	entered := 0
-	leave = func() {
-		for _, gate := range gates[:entered] {
-			gate.Leave()
-		}
-	}
-	for ; entered < len(gates); entered++ {
-		if !gates[entered].Enter() {
-			leave()
-			return nil, false
-		}
-	}
-	return leave, true
-}
-
 // nameOf returns the name of a value of an enumeration.
 func nameOf[T ~uint8 | ~uint32 | ~int](names []string, value T, kind string) string {
 	if i := int(value); i >= 0 && i < len(names) && names[i] != "" {

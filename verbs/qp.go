@@ -55,7 +55,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	if config.SRQ != nil {
 		parents, srq = append(parents, &config.SRQ.gate), config.SRQ.native
 	}
-	leave, ok := enter(parents...)
+	leave, ok := lifetime.EnterAll(parents...)
 	if !ok {
 		return nil, d.closed(op)
 	}

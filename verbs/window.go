@@ -72,7 +72,7 @@ func (w *Window) Bind(qp *QP, id uint64, offset, length int, access mr.Access) (
 	case !r.holds(offset, length):
 		return Remote{}, d.invalid(op, "%d bytes at %d are outside a region of %d", length, offset, r.size)
 	}
-	leave, ok := enter(&w.gate, &qp.gate)
+	leave, ok := lifetime.EnterAll(&w.gate, &qp.gate)
 	if !ok {
 		return Remote{}, d.closed(op)
 	}

@@ -72,6 +72,23 @@ func (g *Gate) Leave() {
 	}
 }
 
+// EnterAll enters every gate or none. Calling leave undoes it.
+func EnterAll(gates ...*Gate) (leave func(), ok bool) {
+	entered := 0
+	leave = func() {
+		for _, gate := range gates[:entered] {
+			gate.Leave()
+		}
+	}
+	for ; entered < len(gates); entered++ {
+		if !gates[entered].Enter() {
+			leave()
+			return nil, false
+		}
+	}
+	return leave, true
+}
+
 // Closed reports whether Enter refuses.
 func (g *Gate) Closed() bool { return g.state.Load()&isOpen == 0 }
 

@@ -3,6 +3,7 @@
 package tcpcommon
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net"
 	"net/netip"
@@ -98,7 +99,15 @@ func (n *Interfaces) Local(info driver.Info, route driver.Route) netip.Addr {
 }
 
 // PortAddress is the Address of a half that listens on port.
-func PortAddress(port uint16) []byte { return []byte{byte(port >> 8), byte(port)} }
+func PortAddress(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
+
+// ParsePort reverses PortAddress, whose result is untrusted.
+func ParsePort(address []byte) (port uint16, ok bool) {
+	if len(address) != 2 {
+		return 0, false
+	}
+	return binary.BigEndian.Uint16(address), true
+}
 
 // Target returns where the dialer connects, given the listener's PortAddress. That is the host
 // that it dialled, unless its own user named interfaces: a peer cannot send it elsewhere.
@@ -107,8 +116,9 @@ func (n *Interfaces) Target(setup driver.Setup, peer []byte) (netip.AddrPort, er
 	if n.Named() {
 		host = setup.Peer.Addr.Addr()
 	}
-	if len(peer) != 2 || !host.IsValid() {
+	port, ok := ParsePort(peer)
+	if !ok || !host.IsValid() {
 		return netip.AddrPort{}, fmt.Errorf("the peer's address %q is not valid", peer)
 	}
-	return netip.AddrPortFrom(host, uint16(peer[0])<<8|uint16(peer[1])), nil
+	return netip.AddrPortFrom(host, port), nil
 }

@@ -61,11 +61,12 @@ func (j *managed) leave() error {
 	return j.conn.Close()
 }
 
-func (j *managed) dial(ctx context.Context, port []byte) (err error) {
-	if len(port) != 2 {
-		return fmt.Errorf("the peer's address has %d bytes instead of 2: %w", len(port), syscall.EINVAL)
+func (j *managed) dial(ctx context.Context, address []byte) (err error) {
+	port, ok := tcpcommon.ParsePort(address)
+	if !ok {
+		return fmt.Errorf("the peer's address has %d bytes instead of 2: %w", len(address), syscall.EINVAL)
 	}
-	j.conn, err = verbs.Resolve(ctx, j.local, netip.AddrPortFrom(j.peer, uint16(port[0])<<8|uint16(port[1])))
+	j.conn, err = verbs.Resolve(ctx, j.local, netip.AddrPortFrom(j.peer, port))
 	if err != nil {
 		return err
 	}
