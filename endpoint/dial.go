@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/weft/weft/endpoint/internal/handshake"
-	"github.com/weft/weft/endpoint/internal/session"
 )
 
 // Dial connects to the listener at addr, a host:port, over the best path that works between the two.
@@ -43,53 +42,4 @@ func (e *Endpoint) dial(ctx context.Context, addr string, stream bool) (*Conn, e
 		return nil, fmt.Errorf("%w: start a listener there, or check the address", err)
 	}
 	return nil, err
-}
-
-// connect takes over raw and runs the handshake on it. The caller is a task.
-func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake.Config) (*Conn, error) {
-	c := &Conn{local: raw.LocalAddr(), remote: raw.RemoteAddr(), peer: raw.RemoteAddr().String()}
-	side.RequireRDMA, side.PeerTimeout, side.TLS = e.config.RequireRDMA, e.config.PeerTimeout, e.config.HandshakeTLS
-	side.Table, side.Transports = e.table, e.transports
-	result, err := handshake.Run(ctx, raw, side)
-	if noPath, ok := errors.AsType[*handshake.NoPath](err); ok {
-		unusable, _ := e.unusable()
-		noPath.Rejected = append(noPath.Rejected, unusable...)
-	}
-	if err != nil {
-		return nil, err
-	}
-	c.path, c.tls = e.pathOf(result), result.TLS
-	c.session, err = session.New(session.Config{
-		Link: result.Link, Control: result.Control, Table: e.table, Peer: result.Peer,
-		PeerTimeout: e.config.PeerTimeout, Heartbeat: e.config.heartbeat(result.PeerTimeout), EarlyBytes: e.config.EarlyBytes,
-		Ended: func(cause error) { e.forget(c, cause) },
-	})
-	if err != nil {
-		return nil, err
-	}
-
-	e.mu.Lock()
-	e.tasks.Add(1)
-	e.conns[c.remote] = c
-	e.history.opened(c.path)
-	c.session.Start()
-	tooLate := e.life.Err() != nil
-	e.mu.Unlock()
-	if tooLate {
-		return nil, errors.Join(net.ErrClosed, c.Close())
-	}
-	e.logPath(c)
-	return c, nil
-}
-
-// forget is told of the end of every session.
-func (e *Endpoint) forget(c *Conn, cause error) {
-	defer e.tasks.Done()
-	e.mu.Lock()
-	delete(e.conns, c.remote)
-	e.history.ended(c, cause)
-	e.mu.Unlock()
-	if cause != nil {
-		e.config.Logger.Warn("weft: peer lost", "peer", c.peer, "transport", c.path.Transport, "cause", cause)
-	}
 }

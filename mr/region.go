@@ -64,6 +64,12 @@ func (r *Region) Remote() Remote {
 	return Remote{owner: r.table.owner, region: r.id, length: r.size, access: r.access}
 }
 
+// Contains reports whether all of p lies in the region.
+func (r *Region) Contains(p []byte) bool {
+	offset := address(p) - r.start
+	return offset < uintptr(r.size) && len(p) <= r.size-int(offset)
+}
+
 // Registered reports whether the memory came from Register, so that it stays valid after Close.
 func (r *Region) Registered() bool { return r.free == nil }
 

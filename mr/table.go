@@ -131,12 +131,6 @@ func (t *Table) Find(p []byte) *Region {
 	return t.index.find(p)
 }
 
-// Contains reports whether all of p lies in the region.
-func (r *Region) Contains(p []byte) bool {
-	offset := address(p) - r.start
-	return offset < uintptr(r.size) && len(p) <= r.size-int(offset)
-}
-
 // Owns reports whether r was made by t.
 func (t *Table) Owns(r *Region) bool { return r.table == t }
 
