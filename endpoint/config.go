@@ -18,14 +18,16 @@ type Config struct {
 	// "socket", or "ofi/NAME" for another libfabric provider. If it is empty, all that work
 	// here are. Between two endpoints the dialer's order decides.
 	Transports []string
-	// Devices limits the endpoint to these RDMA devices, network interfaces or subnets, each
-	// of which becomes a rail of its connections. If it is empty, all equally good RDMA devices
-	// are used, and TCP follows the route of the address that was dialled.
+	// Devices limits the endpoint to these RDMA devices, network interfaces, addresses or
+	// subnets, each of which becomes a rail of its connections; "shm" allows shared memory too.
+	// If it is empty, all equally good RDMA devices are used, and TCP follows the route of the
+	// address that was dialled.
 	Devices []string
 	// RequireRDMA refuses every path whose Path.RDMA is false.
 	RequireRDMA bool
 	// PeerTimeout is how long a peer may be silent before it is lost. It also bounds a
 	// handshake and Close. The default is 10 seconds, and the least is 10 milliseconds.
+	// A link must be able to move 1 MiB in this time.
 	PeerTimeout time.Duration
 	// HandshakeTLS makes both sides authenticate. The payload is not encrypted.
 	HandshakeTLS *tls.Config

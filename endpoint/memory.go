@@ -11,6 +11,7 @@ func (e *Endpoint) Alloc(size int, access mr.Access) (*mr.Region, error) {
 
 // Register makes a region of buf, which may be Go's or mapped. It stays the caller's, and
 // must stay mapped, and writable if peers may write it, until the region is closed.
+// Like Alloc, it pins the memory once for each card, and each counts against RLIMIT_MEMLOCK.
 func (e *Endpoint) Register(buf []byte, access mr.Access) (*mr.Region, error) {
 	region, err := e.table.Register(buf, access)
 	return region, wrap("register", "", err)

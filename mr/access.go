@@ -19,7 +19,8 @@ const (
 )
 
 // ErrAccess reports a handle that does not grant the range or the right that an
-// operation needs. Such an operation has touched nothing.
+// operation needs. Such an operation has touched nothing, unless its region was closed
+// in mid-transfer: then part of it may have moved before that.
 var ErrAccess = errors.New("remote access denied")
 
 // Allows reports whether a includes every right in want.

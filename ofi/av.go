@@ -17,7 +17,7 @@ const AnyPeer = ^Peer(0)
 // maxPeers bounds the table of an AV.
 const maxPeers = 1 << 24
 
-// An AV, or address vector, holds the peers of RDM and DGRAM endpoints.
+// An AV is an address vector: it holds the peers of RDM and DGRAM endpoints.
 type AV struct {
 	gate   lifetime.Gate
 	native fi.AV

@@ -74,6 +74,8 @@ const (
 	ProgressAuto   = 1
 	ProgressManual = 2
 
+	ProtocolIWARP = 2
+
 	FormatSockaddr = 1
 	FormatIPv4     = 2
 	FormatIPv6     = 3
@@ -134,8 +136,8 @@ const (
 	KindCompareAtomic
 )
 
-// ByValue, in the flags of a 64-bit atomic, passes the operand in place of the peer and
-// the comparand in place of its address, which is where verbs in libfabric 1.x reads them.
+// ByValue is a flag of a 64-bit atomic. It passes the operand in place of the peer and the
+// comparand in place of its address, which is where verbs in libfabric 1.x reads them.
 const ByValue = 1 << 63
 
 // Limits of one call.

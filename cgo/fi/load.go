@@ -40,7 +40,8 @@ func Load(defaults map[string]string) (version uint32, err error) {
 	return uint32(C.weft_fi_version()), nil
 }
 
-// Environment returns the names in the C library's environment. It needs no Load.
+// Environment returns the names in the C library's environment. It needs no Load, so
+// that tests can compare before and after.
 func Environment() map[string]bool {
 	names := map[string]bool{}
 	for i := C.int(0); ; i++ {

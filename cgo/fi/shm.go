@@ -39,5 +39,5 @@ func mappingOf(path string) (start C.uintptr_t, size C.size_t, err error) {
 	}
 	var end C.uintptr_t
 	_, err = fmt.Sscanf(string(maps[bytes.LastIndexByte(maps[:at], '\n')+1:at]), "%x-%x", &start, &end)
-	return start, C.size_t(end - start), err
+	return start, end - start, err
 }

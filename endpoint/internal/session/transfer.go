@@ -64,7 +64,7 @@ const (
 	yieldingSegment = 256 << 10
 )
 
-// Transfer puts local to remote, or gets it from there.
+// Transfer puts p to remote, or gets it from there.
 func (s *Session) Transfer(ctx context.Context, kind wire.Kind, remote *mr.Remote, p []byte) error {
 	local, err := s.hold(p)
 	return s.transfer(ctx, kind, remote, local, err)

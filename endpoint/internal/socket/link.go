@@ -18,6 +18,7 @@ import (
 	"github.com/weft/weft/internal/unwind"
 )
 
+// errUnsupported is nil on the systems that have a link.
 var errUnsupported error
 
 // readAhead is how far past the current frame a read goes. What it takes of a tail is copied twice.

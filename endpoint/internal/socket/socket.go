@@ -1,4 +1,8 @@
 // Package socket is the driver in plain Go: frames on a TCP connection.
+//
+// It takes over the handshake's own connection, and so works wherever that does. Only for
+// interfaces that the user named does it connect again, to a port that admits the handshake's
+// ticket alone.
 package socket
 
 import (

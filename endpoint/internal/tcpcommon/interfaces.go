@@ -1,5 +1,6 @@
 // Package tcpcommon has what the two drivers on TCP share: the choice of interfaces,
-// their sizes, and the queue of frames that wait for the socket.
+// their sizes, and the queue of frames that wait for the socket. The verbs driver names the
+// connection manager's ports as they do.
 package tcpcommon
 
 import (
@@ -101,7 +102,7 @@ func (n *Interfaces) Local(info driver.Info, route driver.Route) netip.Addr {
 // PortAddress is the Address of a half that listens on port.
 func PortAddress(port uint16) []byte { return binary.BigEndian.AppendUint16(nil, port) }
 
-// ParsePort reverses PortAddress, whose result is untrusted.
+// ParsePort reverses PortAddress for a peer's bytes, and reports whether they are one.
 func ParsePort(address []byte) (port uint16, ok bool) {
 	if len(address) != 2 {
 		return 0, false

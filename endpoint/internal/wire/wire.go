@@ -31,7 +31,7 @@ const (
 	Taken                              // id
 	Withdraw                           // id: answered by Declined, unless by Taken already
 	Declined                           // id
-	StreamEnd                          //
+	StreamEnd                          // no byte of the stream follows
 	Credit                             // limit, received: both count the cost of all messages so far
 	Stalled                            // the limit that the sender needs
 )
