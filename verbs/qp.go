@@ -150,7 +150,7 @@ func (qp *QP) change(apply func() error) error {
 }
 
 // Config returns the configuration with the sizes that the device granted, which may be
-// larger than those asked for.
+// larger than those asked for. On some devices Inline is smaller.
 func (qp *QP) Config() QPConfig { return qp.config }
 
 // Number returns the number by which peers and completions name the queue pair.

@@ -7,7 +7,6 @@ import (
 	"math"
 	"net"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/cardkit"
@@ -71,7 +70,8 @@ func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue,
 	}
 	for _, inline := range inlineSizes {
 		q.qp, err = d.pd.NewQP(verbs.QPConfig{SendCQ: q.cq, Port: c.port, SendDepth: depth.Transmit, RecvDepth: depth.Receive, Inline: inline})
-		if q.inline = uint32(inline); !errors.Is(err, syscall.EINVAL) {
+		if err == nil { // some devices grant less instead of refusing
+			q.inline = uint32(min(inline, q.qp.Config().Inline))
 			break
 		}
 	}
