@@ -3,10 +3,13 @@ package ofi
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/weft/weft/cgo/fi"
 	"github.com/weft/weft/internal/lifetime"
+	"github.com/weft/weft/mr"
 )
 
 // CQConfig configures a CQ. The zero value is a good configuration for one endpoint.
@@ -100,6 +103,9 @@ func (q *CQ) poll(out []Completion) (n int, err error) {
 		got, empty, err := q.native.Poll(q.reaped[:want])
 		for i := range got {
 			if q.table.complete(&q.reaped[i], &out[n]) {
+				if number := q.reaped[i].ProviderErrno; number != 0 {
+					out[n].Err = q.explained(out[n].Err, number)
+				}
 				n++
 			}
 		}
@@ -110,6 +116,19 @@ func (q *CQ) poll(out []Completion) (n int, err error) {
 			return n, err
 		}
 	}
+}
+
+// explained adds a card's own reason to err, which is often no more than EIO.
+func (q *CQ) explained(err error, number int32) error {
+	const verbsRemoteAccess = 10 // IBV_WC_REM_ACCESS_ERR
+	switch provider := q.domain.info.Provider; {
+	case err == ErrCanceled || err == ErrTruncated:
+	case strings.HasPrefix(provider, "verbs") && number == verbsRemoteAccess:
+		return fmt.Errorf("%w: the peer refused the key, range or right: %w", err, mr.ErrAccess)
+	case provider == "verbs" || provider == "efa" || provider == "cxi": // rxm would ask an endpoint that may be closed
+		return fmt.Errorf("%w: %s", err, q.native.Explain(number))
+	}
+	return err
 }
 
 // Wait is Poll that returns only with a completion or an error. It sleeps in Go's poller;

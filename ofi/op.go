@@ -109,7 +109,7 @@ type Op struct {
 // A Completion is the outcome of an operation, or news of a peer's write with data.
 type Completion struct {
 	ID  uint64
-	Err error // nil, or a bare cause such as ErrCanceled
+	Err error // nil, a bare cause such as ErrCanceled, or one with the card's reason
 	Len int   // the bytes received, or for other kinds those posted
 
 	Tag    uint64 // of the message that a tagged receive took

@@ -40,7 +40,7 @@ func mapPages(t *testing.T, at unsafe.Pointer, size, protection int) []byte {
 func TestRDMAKeysGrantOnlyWhatWasAsked(t *testing.T) {
 	refused := func(t *testing.T, a *node, at Remote, target []byte) {
 		a.post(Op{Kind: OpWrite, Buffer: a.buffer(pattern(1, len(target))), Remote: at})
-		require.Error(t, a.next().Err)
+		require.ErrorIs(t, a.next().Err, mr.ErrAccess)
 		require.Equal(t, make([]byte, len(target)), target)
 		calls := a.domain.export.native.Calls()
 		require.Positive(t, calls.Starts, "libfabric asked the exported monitor")
@@ -58,6 +58,13 @@ func TestRDMAKeysGrantOnlyWhatWasAsked(t *testing.T) {
 		require.NoError(t, region.Close())
 		refused(t, a, region.Remote(0), target)
 	})
+}
+
+func TestRDMAFailuresNameTheCardsReason(t *testing.T) {
+	a, b := newPair(t, verbsQuery(t, "verbs", MSG, CapRMA))
+	source := b.expose(make([]byte, 4096), mr.RemoteWrite)
+	a.post(Op{Kind: OpWrite, Buffer: RegisteredAt(4096, 4096, a.expose(make([]byte, 8), mr.Local).Keys().Local), Remote: source.Remote(0)})
+	require.ErrorContains(t, a.next().Err, "local protection error")
 }
 
 func TestRDMAProviderCacheFollowsTheMonitor(t *testing.T) {

@@ -59,6 +59,11 @@ func (q *CQ) Poll(out []Completion) (n int, empty bool, err error) {
 	return max(int(status), 0), false, check(status)
 }
 
+// Explain is fi_cq_strerror of a Completion's ProviderErrno.
+func (q *CQ) Explain(number int32) string {
+	return C.GoString(C.fi_cq_strerror((*C.struct_fid_cq)(q.fid), C.int(number), nil, nil, 0))
+}
+
 // NewContexts allocates n contexts.
 func NewContexts(n int) (Contexts, error) {
 	base := C.calloc(C.size_t(n), contextSize)

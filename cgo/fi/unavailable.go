@@ -52,6 +52,7 @@ func (Fabric) TryWait(Object) error { return errUnavailable }
 func (Domain) OpenCQ(int, uint64, bool, any) (CQ, error) { return CQ{}, errUnavailable }
 
 // Poll is unavailable.
+func (*CQ) Explain(int32) string                 { return "" }
 func (*CQ) Poll([]Completion) (int, bool, error) { return 0, false, errUnavailable }
 
 // NewContexts is unavailable.
