@@ -92,6 +92,10 @@ func (i *Info) String() string {
 	return summary
 }
 
+// IWARP reports whether the device speaks iWARP, where the destination of a read must be
+// registered with mr.RemoteWrite.
+func (i *Info) IWARP() bool { return i.Protocol == fi.ProtocolIWARP }
+
 func (i *Info) discovered() bool { return i != nil && i.native != nil }
 
 var errUndiscovered = invalid("the Info did not come from Discover")

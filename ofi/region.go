@@ -133,6 +133,8 @@ func (d *Domain) rangeOf(m mr.Memory, access mr.Access) (fi.Range, error) {
 	}
 	if access&(mr.RemoteWrite|mr.RemoteAtomic) != 0 {
 		want.Access |= fi.RemoteWrite
+	} else if d.info.IWARP() {
+		want.Access &^= fi.Read // the provider would add the right to write
 	}
 	return want, nil
 }
@@ -172,7 +174,7 @@ func (d *Domain) registerRange(want fi.Range, owner *Region) (native fi.Region, 
 		case err == fi.ErrNoKey:
 		case err != nil && want.DMABuf >= 0:
 			want.DMABuf = -1 // the provider may reach the GPU through its peer-memory driver
-		case err == syscall.EFAULT && want.Access&(localWrite|fi.RemoteWrite) == localWrite:
+		case err == syscall.EFAULT && want.Access&(fi.Recv|fi.RemoteWrite) == fi.Recv:
 			want.Access &^= localWrite // a read-only mapping can still be a source
 		default:
 			return native, err

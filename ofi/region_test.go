@@ -60,3 +60,12 @@ func TestKeysAreRandomAndEnforced(t *testing.T) {
 	require.Error(t, a.next().Err)
 	require.Equal(t, make([]byte, 8), target)
 }
+
+func TestIWARPRegionsAreNoSinksUnlessWritable(t *testing.T) {
+	d := &Domain{info: &Info{Protocol: fi.ProtocolIWARP}}
+	for access, sink := range map[mr.Access]bool{mr.Local: false, mr.RemoteRead: false, mr.RemoteWrite: true} {
+		want, err := d.rangeOf(mr.Memory{Host: make([]byte, 8)}, access)
+		require.NoError(t, err)
+		require.Equal(t, sink, want.Access&fi.Read != 0, access)
+	}
+}

@@ -61,6 +61,7 @@ var (
 	_ = same[EventConnRequest-C.FI_CONNREQ]
 	_ = same[EventConnected-C.FI_CONNECTED]
 	_ = same[EventShutdown-C.FI_SHUTDOWN]
+	_ = same[ProtocolIWARP-C.FI_PROTO_IWARP]
 	_ = same[Int8-C.FI_INT8]
 	_ = same[Float64-C.FI_DOUBLE]
 	_ = same[AtomicMin-C.FI_MIN]

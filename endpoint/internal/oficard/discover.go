@@ -3,6 +3,7 @@ package oficard
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -21,6 +22,9 @@ type traits struct {
 	oneSided bool
 	// flushByRead means that it cannot say when a write is visible, but keeps a read behind one.
 	flushByRead bool
+	// shmSwitch names the variable that must be 0 to keep it from using the shm provider within
+	// a host. There a receiver may copy from a buffer after its sender has closed the endpoint.
+	shmSwitch string
 	// declined are registration modes not to offer.
 	declined ofi.MRMode
 	types    []ofi.EndpointType // in order of preference
@@ -34,11 +38,20 @@ func traitsOf(provider string) traits {
 	case "cxi": // keys of its own choosing are cached, and may outlive their region
 		return traits{hardware: true, oneSided: true, declined: ofi.MRProvKey, types: datagram}
 	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU
-		return traits{hardware: true, types: datagram}
+		return traits{hardware: true, shmSwitch: "FI_EFA_ENABLE_SHM_TRANSFER", types: datagram}
 	case "sockets": // each of its listeners would cost two more threads
 		return traits{types: datagram}
 	}
 	return traits{types: append(connected, datagram...)}
+}
+
+// checkRoute refuses a peer that the provider cannot serve safely.
+func (t traits) checkRoute(route driver.Route) error {
+	sameHost := route.Peer.IsValid() && (route.Peer == route.Local || route.Peer.IsLoopback())
+	if sameHost && t.shmSwitch != "" && os.Getenv(t.shmSwitch) != "0" {
+		return fmt.Errorf("within one host the provider bypasses the card; use ofi/shm, or start both sides with %s=0: %w", t.shmSwitch, errors.ErrUnsupported)
+	}
+	return nil
 }
 
 // queries returns what to ask the provider for, best first.
@@ -54,7 +67,7 @@ func (t traits) queries(provider string, kind ofi.EndpointType) []ofi.Query {
 	case t.oneSided:
 		q.Caps, q.Completion = q.Caps|ofi.CapRMA, ofi.DeliveryComplete
 	}
-	if !t.hardware {
+	if !t.hardware || !t.oneSided { // only reads and writes touch GPU memory
 		return []ofi.Query{q}
 	}
 	withGPU := q

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/cgo/fi"
 	"github.com/weft/weft/endpoint/internal/cardtest"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/internal/rdmatest"
@@ -84,6 +85,23 @@ func TestContractOnSoftwareProviders(t *testing.T) {
 	} {
 		t.Run(name, subject(test.provider, test.traits, loopback).Run)
 	}
+}
+
+func TestIWARPLeavesPutAndGetToTheOwner(t *testing.T) {
+	for protocol, rdma := range map[uint32]bool{1: true, fi.ProtocolIWARP: false} {
+		c := candidate(&ofi.Info{Protocol: protocol}, traitsOf("verbs"), driver.Put|driver.Get|driver.Atomic)
+		require.Equal(t, rdma, c.Info.Native&driver.Get != 0)
+	}
+}
+
+func TestEFAStaysOffSharedMemory(t *testing.T) {
+	efa, here, there := traitsOf("efa"), netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
+	t.Setenv(efa.shmSwitch, "")
+	_, err := (&card{traits: efa}).NewQueue(driver.Setup{Route: driver.Route{Local: here, Peer: here}}, driver.Depth{})
+	require.ErrorContains(t, err, "FI_EFA_ENABLE_SHM_TRANSFER=0")
+	require.NoError(t, efa.checkRoute(driver.Route{Local: here, Peer: there}))
+	t.Setenv(efa.shmSwitch, "0")
+	require.NoError(t, efa.checkRoute(driver.Route{Local: here, Peer: here}))
 }
 
 func TestDataFollowsTheRouteOverInterfaces(t *testing.T) {

@@ -48,6 +48,9 @@ type queue struct {
 }
 
 func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue, err error) {
+	if err := c.traits.checkRoute(setup.Route); err != nil {
+		return nil, err
+	}
 	offer := c.offer
 	depth = driver.Depth{Transmit: max(min(depth.Transmit, offer.TxSize), 1), Receive: max(min(depth.Receive, offer.RxSize), 1)}
 	q := &queue{

@@ -102,6 +102,9 @@ func hostAddress(addr netip.Addr) (netip.Prefix, string) {
 }
 
 func candidate(info *ofi.Info, traits traits, native driver.Ops) cardkit.Candidate[*card] {
+	if info.IWARP() { // a read's destination must be open to remote writes, which nobody has granted
+		native &^= driver.Get
+	}
 	c := cardkit.Candidate[*card]{Routable: true, Info: driver.Info{
 		Name:    info.Domain,
 		Detail:  fmt.Sprintf("provider %s %v, %v endpoints", info.Provider, info.ProviderVersion, info.Type),
