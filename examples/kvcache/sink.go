@@ -15,7 +15,7 @@ import (
 
 // sink serves one source after another. Its program takes no part in moving the pages.
 func sink(ctx context.Context, ep *endpoint.Endpoint) {
-	cache := allocate(ep, mr.RemoteWrite)
+	cache := allocate(ep, mr.RemoteRead|mr.RemoteWrite) // a card confirms a write to a GPU by reading
 	var handles []mr.Remote
 	for _, region := range cache {
 		handles = append(handles, region.Remote())

@@ -188,6 +188,30 @@ func TestPutsShareOnePostAndOneFlush(t *testing.T) {
 	assert.Equal(t, want, r.cards[0].Counts())
 }
 
+func TestPutsToGPUsAreFollowedByReadsOfTheirRegions(t *testing.T) {
+	r := newRig(t, 1, with(func(c *fakecard.Config) { c.SeparateMemories = true }))
+	ends := r.connect(t)
+	local, _ := traffic.Share(t, ends[0], ends[1], 2)
+	copy(local.Bytes(), "ab")
+	var puts []driver.Transfer
+	var targets []*mr.Region
+	for range 3 {
+		target, keys := traffic.Share(t, ends[1], ends[0], 2)
+		keys[0].OnGPU, targets = true, append(targets, target)
+		for i := range 2 {
+			puts = append(puts, driver.Transfer{Local: driver.Whole(local).Slice(i, 1), Keys: keys, Offset: uint64(i), Put: true})
+		}
+	}
+	link := ends[0].Link.(driver.OneSided)
+	require.Equal(t, len(puts), link.Transfer(puts))
+	var results []driver.Result
+	traffic.Await(t, func([]driver.Status) bool { results = link.Finished(results); return len(results) == len(puts) }, link)
+	for _, target := range targets {
+		assert.Equal(t, "ab", string(target.Bytes()))
+	}
+	assert.Equal(t, len(targets), r.cards[0].Counts().Reads)
+}
+
 func TestUnregistrableMemoryIsDeclined(t *testing.T) {
 	r := newRig(t, 1, rdma)
 	ends := r.connect(t)

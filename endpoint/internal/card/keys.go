@@ -1,6 +1,7 @@
 package card
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -52,20 +53,26 @@ func (h *lease) end() {
 // region revokes them.
 type exposer struct{ registrar mr.Registrar }
 
-const exposedSize = 16
+const exposedSize = 17
 
 func (e exposer) Expose(region *mr.Region) ([]byte, error) {
+	var onGPU byte
+	if region.Memory().GPU != nil {
+		if onGPU = 1; !region.Access().Allows(mr.RemoteRead) {
+			return nil, errors.New("a write to GPU memory is confirmed by a read, which the region does not allow")
+		}
+	}
 	keys, err := region.UseKeys(e.registrar)
 	if err != nil {
 		return nil, fmt.Errorf("register the region: %w", err)
 	}
 	region.DoneWithKeys()
-	return little.AppendUint64(little.AppendUint64(make([]byte, 0, exposedSize), keys.Base), keys.Remote), nil
+	return append(little.AppendUint64(little.AppendUint64(make([]byte, 0, exposedSize), keys.Base), keys.Remote), onGPU), nil
 }
 
 func (exposer) Import(exposed []byte) (driver.RemoteKeys, error) {
 	if len(exposed) != exposedSize {
 		return nil, violation("a region's key of %d bytes", len(exposed))
 	}
-	return driver.RemoteKeys{{Base: little.Uint64(exposed), Key: little.Uint64(exposed[8:])}}, nil
+	return driver.RemoteKeys{{Base: little.Uint64(exposed), Key: little.Uint64(exposed[8:]), OnGPU: exposed[16] != 0}}, nil
 }

@@ -22,7 +22,7 @@ func (l *oneSidedLink) Transfer(transfers []driver.Transfer) int {
 	}
 	// A quarter of the queue is left to frames and to the flush read.
 	transfers = transfers[:min(len(transfers), max(l.out.depth*3/4-l.out.work.Len(), 0))]
-	hidden := false
+	var hidden *driver.Transfer // the last write, if no read has followed it
 	for i := range transfers {
 		t := &transfers[i]
 		lease, ok := l.lease(t.Local)
@@ -31,20 +31,36 @@ func (l *oneSidedLink) Transfer(transfers []driver.Transfer) int {
 			l.status.Moved = true
 			continue
 		}
+		if hidden != nil && !sameMemory(&hidden.Keys[0], &t.Keys[0]) {
+			l.readBehind(hidden)
+		}
 		op, job := driver.Read, jobRead
 		if t.Put {
 			op, job = driver.Write, jobWrite
 		}
-		if hidden = t.Put && l.needsFlush; hidden {
-			job = jobHiddenWrite
+		if hidden = nil; t.Put && l.needsFlush {
+			hidden, job = t, jobHiddenWrite
 		}
 		l.queueRequest(at(lease.request(op), t.Keys[0], t.Offset), work{lease: lease, id: t.ID, job: job})
 	}
-	if hidden {
-		l.queueRequest(at(l.area.request(driver.Read, wordAt, wordSize), l.flush, 0), work{job: jobFlush})
+	if hidden != nil {
+		l.readBehind(hidden)
 	}
 	l.Flush()
 	return len(transfers)
+}
+
+// sameMemory reports whether a read of one region pushes out the writes to the other. The
+// peer's bus keeps a read behind a write only if both go to the same device.
+func sameMemory(a, b *driver.RemoteKey) bool { return !a.OnGPU && !b.OnGPU || *a == *b }
+
+// readBehind queues a read that makes write visible, and those before it in the same memory.
+func (l *oneSidedLink) readBehind(write *driver.Transfer) {
+	read := at(l.area.request(driver.Read, wordAt, wordSize), l.flush, 0)
+	if key := write.Keys[0]; key.OnGPU {
+		read = at(l.area.request(driver.Read, wordAt, 1), key, write.Offset)
+	}
+	l.queueRequest(read, work{job: jobFlush})
 }
 
 func at(r driver.Request, key driver.RemoteKey, offset uint64) driver.Request {

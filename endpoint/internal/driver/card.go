@@ -71,7 +71,8 @@ type QueueLimits struct {
 	Depth   Depth // at most what was asked for
 	MaxSend int   // the largest send in bytes
 	// WriteNeedsRead means that a finished write has only reached the peer's card. It is
-	// visible in memory once a read that was posted after it has finished.
+	// visible in memory once a read that was posted after it has finished: any read of host
+	// memory for a write to host memory, and for a write to a GPU one of the same region.
 	WriteNeedsRead bool
 }
 

@@ -105,6 +105,7 @@ type RemoteKeys []RemoteKey
 type RemoteKey struct {
 	Base, Key uint64
 	Epoch     uint32 // for a link of several rails: on which of a rail's connections the key is good
+	OnGPU     bool
 }
 
 // A Transfer is one put or get of 1 to MaxPiece bytes.

@@ -46,7 +46,15 @@ func (r *registrar) RegisterMemory(m mr.Memory, access mr.Access) (mr.Registrati
 }
 
 func (r *registration) Keys() mr.Keys {
-	return mr.Keys{Local: r.key, Remote: r.key, Base: uint64(uintptr(unsafe.Pointer(unsafe.SliceData(r.memory))))}
+	return mr.Keys{Local: r.key, Remote: ^r.key, Base: r.base(mr.RemoteRead)}
+}
+
+// base returns what a request with access calls the first byte.
+func (r *registration) base(access mr.Access) uint64 {
+	if access != mr.Local && r.registrar.card.config.QueueRegistrars {
+		return 0
+	}
+	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(r.memory))))
 }
 
 func (r *registration) Close() error {
@@ -60,13 +68,13 @@ func (r *registration) Close() error {
 	return nil
 }
 
-// reach returns the memory that key grants with access, or nil. The size is not zero.
+// reach returns the memory that the local key grants with access, or nil. The size is not zero.
 func (r *registrar) reach(key, addr uint64, size uint32, access mr.Access) []byte {
 	found := r.card.network.keys[key]
 	if found == nil || found.registrar != r || !found.access.Allows(access) {
 		return nil
 	}
-	offset, length := addr-found.Keys().Base, uint64(len(found.memory))
+	offset, length := addr-found.base(access), uint64(len(found.memory))
 	if offset > length || uint64(size) > length-offset {
 		return nil
 	}

@@ -1,9 +1,9 @@
 // Package fakecard is an RDMA network in memory, for tests.
 //
 // It is as strict as the strictest device. It touches only memory that is registered at that
-// moment, refuses a send that finds no receive and a queue that is overfull, and keeps a write
-// out of sight until a read has followed it. It takes and finishes requests as late, and in as
-// odd amounts, as its seed decides.
+// moment, and its local and remote keys differ. It refuses a send that finds no receive, an
+// empty read or write and a queue that is overfull, and keeps a write out of sight until a read
+// has followed it. It takes and finishes requests as late, and in as odd amounts, as its seed decides.
 package fakecard
 
 import (
@@ -63,7 +63,11 @@ type Config struct {
 	MaxSend int
 	// VisibleWrites makes a write visible as it finishes, with no read.
 	VisibleWrites bool
-	// QueueRegistrars gives each queue a registrar of its own, and the card none.
+	// SeparateMemories makes each registration like another GPU: a read of it brings out
+	// only the writes to it.
+	SeparateMemories bool
+	// QueueRegistrars gives each queue a registrar of its own, and the card none. Peers
+	// then name memory by offset rather than by address, as on cxi.
 	QueueRegistrars bool
 }
 

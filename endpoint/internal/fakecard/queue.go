@@ -119,6 +119,8 @@ func (q *queue) Post(requests []driver.Request) (int, error) {
 func (q *queue) admit(r driver.Request) error {
 	native, counts := q.card.config.Info.Native, &q.card.counts
 	switch {
+	case r.Op != driver.Send && r.Len == 0:
+		return q.abuse("%+v is empty", r)
 	case r.Op == driver.Send && int(r.Len) <= q.limits.MaxSend:
 		counts.Sends++
 	case r.Op == driver.Write && native&driver.Put != 0:
@@ -178,7 +180,7 @@ func (q *queue) fail(err error) {
 func (q *queue) Halt() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.reveal()
+	q.reveal(anyKey)
 	q.fail(net.ErrClosed)
 }
 

@@ -51,7 +51,7 @@ func (q *queue) local(r driver.Request) ([]byte, error) {
 }
 
 func (q *queue) remote(r driver.Request, access mr.Access) []byte {
-	return q.registrar.reach(r.RemoteKey, r.RemoteAddr, r.Len, access)
+	return q.registrar.reach(^r.RemoteKey, r.RemoteAddr, r.Len, access)
 }
 
 func (q *queue) execute(r driver.Request) error {
@@ -75,7 +75,7 @@ func (q *queue) execute(r driver.Request) error {
 		peer.fail(errRemote)
 		return errRemote
 	case r.Op == driver.Read:
-		peer.reveal()
+		peer.reveal(r.RemoteKey)
 		copy(local, remote)
 	case q.limits.WriteNeedsRead:
 		peer.hidden = append(peer.hidden, hiddenWrite{r, slices.Clone(local)})
@@ -102,9 +102,16 @@ func (q *queue) deliver(sent []byte) error {
 	return nil
 }
 
-func (q *queue) reveal() {
-	for _, w := range q.hidden {
-		copy(q.remote(w.request, mr.RemoteWrite), w.bytes)
-	}
-	q.hidden = nil
+// anyKey is no registration's.
+const anyKey = 0
+
+// reveal lands the writes that a read under key pushes out.
+func (q *queue) reveal(key uint64) {
+	q.hidden = slices.DeleteFunc(q.hidden, func(w hiddenWrite) bool {
+		lands := !q.card.config.SeparateMemories || key == anyKey || key == w.request.RemoteKey
+		if lands {
+			copy(q.remote(w.request, mr.RemoteWrite), w.bytes)
+		}
+		return lands
+	})
 }
