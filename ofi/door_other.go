@@ -12,3 +12,5 @@ type door struct{}
 func findDoor(netip.AddrPort) (*door, error) { return nil, errors.ErrUnsupported }
 
 func (*door) shut(turnAway func()) { turnAway() }
+
+func keepFromChildren(netip.AddrPort) {}

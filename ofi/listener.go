@@ -53,8 +53,10 @@ func (f *Fabric) Listen(address Address, events *EQ) (*Listener, error) {
 	}))
 }
 
+func (i *Info) isTCP() bool { return i.Provider == "tcp" || i.Provider == "net" }
+
 func (l *Listener) findDoor() error {
-	if l.info.Provider != "tcp" && l.info.Provider != "net" {
+	if !l.info.isTCP() {
 		return nil
 	}
 	name, err := l.native.Name()
