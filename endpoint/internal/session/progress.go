@@ -29,18 +29,20 @@ type progress struct {
 	eager     int
 	forOthers bool // of the last poll
 	// calls counts the program's calls since the alarm was set or the link armed.
-	calls int
+	calls  int
+	lonely uint // requests since the last that had another right behind it
 	parking
 	spinning
 }
 
 const (
-	gapAlarm   = 500 * time.Microsecond
-	packAlarm  = 80 * time.Microsecond // in place of gapAlarm while output is being held back
-	firstAlarm = 30 * time.Microsecond // for the first output of a burst, which may be all
-	eagerGaps  = 128
-	busyCalls  = 8
-	manyCalls  = 64
+	gapAlarm     = 500 * time.Microsecond
+	packAlarm    = 80 * time.Microsecond // in place of gapAlarm while output is being held back
+	firstAlarm   = 30 * time.Microsecond // for the first output of a burst, which may be all
+	eagerGaps    = 128
+	lonelyPeriod = 8
+	busyCalls    = 8
+	manyCalls    = 64
 )
 
 // instant is monotonic time.
@@ -213,7 +215,11 @@ func (s *Session) poll(o *op) bool {
 	// backlog to answer, and will add to it.
 	packing := s.holding && o.receiving
 	moved := !packing && s.push()
+	work := s.work
 	heard, err := s.hear(o)
+	if err == nil && s.work != work && !o.done && s.woken == 0 {
+		err = s.hearMore(o, work+smallOp)
+	}
 	switch {
 	case err != nil:
 		s.conclude(err)
@@ -222,6 +228,21 @@ func (s *Session) poll(o *op) bool {
 		moved = s.push() || moved
 	}
 	return moved || heard || err != nil
+}
+
+// hearMore reads on while small requests keep coming, so that one frame answers them all. That
+// costs a lone request one more poll, so while it finds nothing it is tried only now and then.
+func (s *Session) hearMore(o *op, workLimit uint64) error {
+	if s.lonely++; s.lonely > 1 && s.lonely%lonelyPeriod != 0 {
+		return nil
+	}
+	for i := 0; i < maxExtraPolls && s.work < workLimit && !o.done; i++ {
+		if heard, err := s.hear(o); !heard || err != nil {
+			return err
+		}
+		s.lonely = 0
+	}
+	return nil
 }
 
 // hear takes in what the link and the stages have finished.

@@ -71,7 +71,7 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 		}
 		if o.done || s.woken > 0 {
 			// Waking several together lets them send together.
-			if extra++; !moved || worked || s.parked == 0 || extra > maxExtraPolls {
+			if extra++; !moved || s.work-work > smallOp || s.parked == 0 || extra > maxExtraPolls {
 				break
 			}
 			continue
