@@ -9,6 +9,7 @@ import (
 //
 //   - a goroutine polls: one that waits for an op, or else the background one;
 //   - a woken goroutine is about to run, and will see to it when it leaves;
+//   - the background goroutine stands by, and is about to run;
 //   - the link is armed, and rings the background goroutine's bell;
 //   - the bell's alarm is set.
 //
@@ -81,10 +82,13 @@ func (s *Session) lookOut() bool {
 
 func (s *Session) attended() bool { return s.poller != nil || s.woken > 0 || s.ended() }
 
+// covered reports whether progress needs nothing more from the caller.
+func (s *Session) covered() bool { return s.attended() || s.armed && !s.hasOutput() }
+
 // leave ends a call that may have been the one making progress.
 func (s *Session) leave() {
 	switch {
-	case s.attended() || s.standby || s.armed && !s.hasOutput():
+	case s.covered() || s.standby:
 	case s.eager > 0:
 		s.eager--
 		s.sleep()
@@ -101,7 +105,7 @@ func (s *Session) kick() {
 		return
 	}
 	s.push()
-	if !s.attended() && (!s.armed || s.hasOutput()) {
+	if !s.covered() {
 		s.sleep()
 	}
 }
@@ -181,7 +185,7 @@ func (s *Session) attend() {
 		s.standBy()
 	}
 	switch {
-	case s.attended() || s.armed && !s.hasOutput():
+	case s.covered():
 	case worked:
 		if s.spin(&s.idle, nil) {
 			s.sleep()
