@@ -128,7 +128,7 @@ func (e *Endpoint) Stats() Stats {
 	stats := Stats{Refused: sum.refused, PinnedBytes: mr.Pinned()}
 	stats.Regions, stats.RegionBytes = e.table.Size()
 	for _, t := range e.transports {
-		sum.change(t.Name, func(*TransportStats) {})
+		sum.change(t.Name, func(*TransportStats) {}) // gives the snapshot rails of its own
 		if pinning, ok := t.Transport.(driver.Registering); ok {
 			for _, cache := range pinning.Caches() {
 				addCache(&stats.Cache, cache.Stats())
@@ -136,10 +136,10 @@ func (e *Endpoint) Stats() Stats {
 		}
 	}
 	for _, c := range conns {
-		sum.change(c.path.Transport, func(t *TransportStats) {
-			t.Peers++
-			t.add(c, true)
-		})
+		t := sum.transports[c.path.Transport]
+		t.Peers++
+		t.add(c, true)
+		sum.transports[c.path.Transport] = t
 	}
 	stats.Transports = sum.transports
 	return stats
