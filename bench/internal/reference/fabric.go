@@ -28,7 +28,13 @@ var ErrAbsent = errors.New("not available")
 type Fabric struct {
 	dir      string
 	broken   error
-	programs map[string]*child.Process // by provider
+	programs map[setting]*child.Process
+}
+
+// A setting is what a program is started with. One that has had a second thread pays for it ever after.
+type setting struct {
+	provider string
+	busy     bool
 }
 
 // Run times the counterpart of a resolved spec, with as many operations in flight. With
@@ -47,7 +53,8 @@ func (f *Fabric) Run(ctx context.Context, spec job.Spec, delivered bool) (job.Re
 	if err != nil {
 		return job.Result{}, fmt.Errorf("%w: %w", ErrAbsent, err)
 	}
-	program, err := f.start(ctx, provider)
+	with := setting{provider, spec.Busy}
+	program, err := f.start(ctx, with)
 	if err != nil {
 		return job.Result{}, err
 	}
@@ -55,7 +62,7 @@ func (f *Fabric) Run(ctx context.Context, spec job.Spec, delivered bool) (job.Re
 	program.WriteLine(fmt.Sprintln(test, spec.Size, spec.InFlight(), spec.Span, flag, spec.Duration.Seconds()))
 	line, err := program.ReadLine(ctx)
 	if err != nil {
-		delete(f.programs, provider)
+		delete(f.programs, with)
 		return job.Result{}, err
 	}
 	var turns int64
@@ -66,23 +73,26 @@ func (f *Fabric) Run(ctx context.Context, spec job.Spec, delivered bool) (job.Re
 	return job.NewResult(spec, turns*int64(spec.Legs()), seconds), nil
 }
 
-func (f *Fabric) start(ctx context.Context, provider string) (*child.Process, error) {
+func (f *Fabric) start(ctx context.Context, with setting) (*child.Process, error) {
 	if f.programs == nil {
-		f.programs = map[string]*child.Process{}
+		f.programs = map[setting]*child.Process{}
 		if err := f.compile(ctx); err != nil {
 			f.broken = fmt.Errorf("%w: it needs a C compiler and libfabric's headers (libfabric-dev): %w", ErrAbsent, err)
 		}
 	}
-	if program := f.programs[provider]; program != nil || f.broken != nil {
+	if program := f.programs[with]; program != nil || f.broken != nil {
 		return program, f.broken
 	}
-	cmd := exec.Command(filepath.Join(f.dir, "fabric"), provider)
+	cmd := exec.Command(filepath.Join(f.dir, "fabric"), with.provider)
+	if with.busy {
+		cmd.Args = append(cmd.Args, "busy")
+	}
 	cmd.Env = append(os.Environ(), "IPATH_NO_BACKTRACE=1") // or a library under Debian's libfabric takes over its signals
 	program, err := child.Start(cmd)
 	if err != nil {
 		return nil, err
 	}
-	f.programs[provider] = program
+	f.programs[with] = program
 	return program, nil
 }
 
@@ -91,7 +101,7 @@ func (f *Fabric) compile(ctx context.Context) (err error) {
 		return err
 	}
 	cc := strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc"))
-	cmd := exec.CommandContext(ctx, cc[0], append(cc[1:], "-O2", "-o", filepath.Join(f.dir, "fabric"), "-x", "c", "-", "-lfabric")...)
+	cmd := exec.CommandContext(ctx, cc[0], append(cc[1:], "-O2", "-o", filepath.Join(f.dir, "fabric"), "-x", "c", "-", "-lfabric", "-pthread")...)
 	cmd.Stdin = bytes.NewReader(fabricSource)
 	if said, err := cmd.CombinedOutput(); err != nil {
 		firstLine, _, _ := bytes.Cut(said, []byte("\n"))

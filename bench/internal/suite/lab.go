@@ -73,7 +73,7 @@ func (e entry) on(op job.Op) entry {
 	if e.Transport == "ofi/shm" {
 		transport = job.GoUnix
 	}
-	return entry{job.Spec{Mode: e.Mode, Transport: transport, Op: op, Size: e.Size, Duration: e.Duration, Pause: e.Pause}, e.by}
+	return entry{job.Spec{Mode: e.Mode, Transport: transport, Op: op, Size: e.Size, Duration: e.Duration, Pause: e.Pause, Busy: e.Busy}, e.by}
 }
 
 // in returns the counterpart of e in a program that is not Go, with that many operations in flight.
@@ -82,7 +82,7 @@ func (e entry) in(by program, window int) entry {
 	if op.IsMessage() {
 		op = job.Send
 	}
-	return entry{job.Spec{Mode: e.Mode, Transport: e.Transport, Op: op, Size: e.Size, Duration: e.Duration, Goroutines: window}, by}
+	return entry{job.Spec{Mode: e.Mode, Transport: e.Transport, Op: op, Size: e.Size, Duration: e.Duration, Goroutines: window, Busy: e.Busy}, by}
 }
 
 // Close stops every process that the suite has started.

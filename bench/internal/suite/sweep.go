@@ -19,8 +19,6 @@ const (
 	goodRatio = 0.8
 	// stepLoss is the share of its bandwidth that a step up in size may lose.
 	stepLoss = 0.15
-	// doubtsPerTransport bounds the cells that get further rounds: of the worst, and again of those at steps.
-	doubtsPerTransport = 50
 )
 
 // A sweep has the results of its cells.
@@ -30,15 +28,13 @@ type sweep struct {
 }
 
 // Sweep times every operation through every interface beside C, and lists the worst first.
-// Each cell runs once; the worst, and those at a step that loses bandwidth, run for all the rounds.
 func (l *Lab) Sweep(ctx context.Context) error {
-	l.setDefaults(3, 50*time.Millisecond)
+	l.setDefaults(3, 30*time.Millisecond)
 	s := &sweep{cells: l.sweepCells(), ours: map[cell]series{}, theirs: map[cell]series{}}
 	if len(s.cells) == 0 {
 		return errors.New("no cell of the sweep fits these flags")
 	}
-	l.measureCells(ctx, s, s.cells, 1)
-	l.measureCells(ctx, s, s.doubts(doubtsPerTransport*len(l.Grid.Transports)), l.Rounds-1)
+	l.measureCells(ctx, s)
 
 	table, under := report.NewTable(">ratio", ">spread", "transport", "test", ">size", ">weft", ">C", "how"), 0
 	for _, c := range s.worstFirst() {
@@ -55,30 +51,30 @@ func (l *Lab) Sweep(ctx context.Context) error {
 	}
 	l.print(table)
 	l.Console.Printf("\n%d of %d cells are under %g of C, which has as many operations in flight and awaits the delivery of each write.\n"+
-		"Cells without a spread ran once, for %v. Measured on %s.\n", under, len(table.Rows), goodRatio, l.Grid.Base.Duration, host.Summary())
+		"Medians of %d rounds of %v. Measured on %s.\n", under, len(table.Rows), goodRatio, l.Rounds, l.Grid.Base.Duration, host.Summary())
 	l.printSteps(s.steps())
 	return l.outcome(ctx)
 }
 
 // measureCells runs each reference in turn with the cells that have it in common.
-func (l *Lab) measureCells(ctx context.Context, s *sweep, cells []cell, rounds int) {
+func (l *Lab) measureCells(ctx context.Context, s *sweep) {
 	var rivals []entry
 	groups := map[entry][]cell{}
-	for _, c := range cells {
+	for _, c := range s.cells {
 		if groups[c.rival] == nil {
 			rivals = append(rivals, c.rival)
 		}
 		groups[c.rival] = append(groups[c.rival], c)
 	}
-	l.total += rounds * (len(rivals) + len(cells))
+	l.total += l.Rounds * (len(rivals) + len(s.cells))
 	for _, rival := range rivals {
 		entries, results := []entry{rival}, map[entry]series{}
 		for _, c := range groups[rival] {
 			entries = append(entries, c.ours)
 		}
-		l.alternate(ctx, rounds, entries, results)
+		l.alternate(ctx, l.Rounds, entries, results)
 		for _, c := range groups[rival] {
-			s.ours[c], s.theirs[c] = append(s.ours[c], results[c.ours]...), append(s.theirs[c], results[rival]...)
+			s.ours[c], s.theirs[c] = results[c.ours], results[rival]
 		}
 	}
 }
@@ -97,25 +93,6 @@ func (s *sweep) worstFirst() []cell {
 	return cells
 }
 
-// doubts returns the cells that one round has made look bad: up to most for each of the two reasons.
-func (s *sweep) doubts(most int) []cell {
-	var cells []cell
-	for _, c := range s.worstFirst() {
-		if s.ratio(c) < goodRatio && len(cells) < most {
-			cells = append(cells, c)
-		}
-	}
-	steps := s.steps()
-	for _, step := range steps[:min(len(steps), most/2)] {
-		for _, c := range []cell{step.from, step.to} {
-			if !slices.Contains(cells, c) {
-				cells = append(cells, c)
-			}
-		}
-	}
-	return cells
-}
-
 // A step is one up in size that loses bandwidth where C does not. Its Result is that of the larger size.
 type step struct {
 	job.Result
@@ -123,9 +100,7 @@ type step struct {
 	FromMBPerSec float64 `json:"step_from_mb_per_sec"`
 	Change       float64 `json:"step_change"`
 	// CChange is zero where there is no reference.
-	CChange  float64 `json:"step_change_in_c"`
-	Rounds   int     `json:"rounds"`
-	from, to cell
+	CChange float64 `json:"step_change_in_c"`
 }
 
 func (s *sweep) steps() (steps []step) {
@@ -142,7 +117,7 @@ func (s *sweep) steps() (steps []step) {
 		ours, theirs := change(s.ours[from], s.ours[to]), change(s.theirs[from], s.theirs[to])
 		if ours < -stepLoss && theirs >= -stepLoss {
 			before := s.ours[from].typical()
-			steps = append(steps, step{s.ours[to].typical(), before.Size, before.MBPerSec, ours, theirs, min(len(s.ours[from]), len(s.ours[to])), from, to})
+			steps = append(steps, step{s.ours[to].typical(), before.Size, before.MBPerSec, ours, theirs})
 		}
 	}
 	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.Change, b.Change) })
@@ -154,11 +129,11 @@ func (l *Lab) printSteps(steps []step) {
 	if len(steps) == 0 {
 		return
 	}
-	table := report.NewTable(">weft", ">C", "transport", "test", ">from", ">to", ">before", ">after", ">rounds", "how")
+	table := report.NewTable(">weft", ">C", "transport", "test", ">from", ">to", ">before", ">after", "how")
 	for _, s := range steps {
 		l.Console.Record(s)
 		table.Add(fmt.Sprintf("%+.0f%%", 100*s.Change), fmt.Sprintf("%+.0f%%", 100*s.CChange), s.Transport, fmt.Sprint(s.Mode, " ", s.Op),
-			units.Size(s.FromBytes), units.Size(s.Size), units.Bandwidth(s.FromMBPerSec), units.Bandwidth(s.MBPerSec), fmt.Sprint(s.Rounds), s.How())
+			units.Size(s.FromBytes), units.Size(s.Size), units.Bandwidth(s.FromMBPerSec), units.Bandwidth(s.MBPerSec), s.How())
 	}
 	l.Console.Printf("\n")
 	l.print(table)

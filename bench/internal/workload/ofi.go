@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"runtime"
 	"time"
 
 	"github.com/weft/weft/bench/internal/job"
@@ -21,8 +22,10 @@ const (
 const (
 	// creditEvery messages a sender waits for its receiver, which keeps the provider's queue of unexpected ones short.
 	creditEvery = 512
-	// pollsPerCheck is the empty polls between two looks at the context.
-	pollsPerCheck = 1 << 12
+	// pollsPerCheck is the polls between two looks at the clock and the context.
+	pollsPerCheck = 32
+	// scheduleEvery is how often a loop that spins on package ofi should yield: see its documentation.
+	scheduleEvery = 4 * time.Millisecond
 )
 
 // Provider returns libfabric's name for the provider behind "ofi/shm" or "ofi/tcp".
@@ -46,6 +49,7 @@ func Provider(transport string) (string, error) {
 type ofiLink struct {
 	ctx     context.Context
 	giveUp  time.Time
+	yielded time.Time
 	ep      *ofi.Endpoint
 	cq      *ofi.CQ
 	av      *ofi.AV
@@ -62,13 +66,13 @@ type ofiLink struct {
 	descriptor uint64
 	end        *end
 
-	pending, posted   int   // sends and transfers; receives
-	arrived           []int // the sizes of messages
-	taken             int   // of those
-	credited          bool
-	messages, empties int
-	done              [job.DefaultWindow]ofi.Completion
-	op                [1]ofi.Op
+	pending, posted int   // sends and transfers; receives
+	arrived         []int // the sizes of messages
+	taken           int   // of those
+	credited        bool
+	messages, polls int
+	done            [job.DefaultWindow]ofi.Completion
+	op              [1]ofi.Op
 }
 
 func (e *end) openOFI() (*ofiLink, error) {
@@ -189,13 +193,11 @@ func (l *ofiLink) poll() error {
 			l.pending--
 		}
 	}
-	if n > 0 || err != nil {
+	if l.polls++; err != nil || l.polls%pollsPerCheck != 0 && l.end.spec.Size < 64<<10 || time.Since(l.yielded) < scheduleEvery {
 		return err
 	}
-	if l.empties++; l.empties%pollsPerCheck != 0 {
-		return nil
-	}
-	if time.Now().After(l.giveUp) {
+	runtime.Gosched()
+	if l.yielded = time.Now(); l.yielded.After(l.giveUp) {
 		return errors.New("the peer has stopped answering")
 	}
 	return context.Cause(l.ctx)
@@ -236,7 +238,7 @@ func (l *ofiLink) post(kind ofi.OpKind, flags ofi.OpFlags, b buffer) (err error)
 }
 
 func (l *ofiLink) put(b buffer) error {
-	if b.size == 0 { // nothing to deliver, and shm in libfabric 1.17 would never say that it had been
+	if b.size == 0 && l.end.spec.Transport == "ofi/shm" { // libfabric 1.17 would never report its delivery
 		return l.post(ofi.OpWrite, 0, b)
 	}
 	return l.post(ofi.OpWrite, ofi.DeliveryComplete, b)

@@ -1,6 +1,6 @@
 // Plain C on libfabric, as two pinned processes on loopback: what a binding could reach with no overhead.
 //
-//   cc -O2 -o fabric fabric.c -lfabric && echo "write 4096 64 67108864 1 0.5" | ./fabric shm
+//   cc -O2 -o fabric fabric.c -lfabric -pthread && echo "write 4096 64 67108864 1 0.5" | ./fabric shm
 //
 // Each line of input is a job: TEST BYTES WINDOW SPAN DELIVERED SECONDS.
 //
@@ -12,7 +12,10 @@
 // With DELIVERED, a write completes only once it is visible at the target. The answer is a line
 // with the number of turns and the seconds that they took. Each timed run ends with a reply from
 // the passive side, so nothing still in flight is counted. Between jobs both processes sleep.
+//
+// With the further argument "busy", a second thread in each process allocates during the jobs.
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -48,7 +51,7 @@ static struct job job;
 static char *memory;
 static size_t mapped;
 static long pending;
-static int link_fd;
+static int link_fd, shm;
 static pid_t parent;
 static volatile sig_atomic_t ticks_left; // of the present job; 0 between jobs
 
@@ -112,8 +115,8 @@ static void post_write(size_t at) {
 	struct iovec from = {memory + at, job.size};
 	struct fi_rma_iov to = {remote.base + at, job.size, remote.key};
 	struct fi_msg_rma message = {.msg_iov = &from, .iov_count = 1, .addr = peer, .rma_iov = &to, .rma_iov_count = 1};
-	// An empty write has nothing to deliver, and shm in libfabric 1.17 would never complete it.
-	if (job.delivered && job.size > 0) RETRY(fi_writemsg(ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE));
+	// shm in libfabric 1.17 would never report the delivery of an empty write.
+	if (job.delivered && (job.size > 0 || !shm)) RETRY(fi_writemsg(ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE));
 	else RETRY(fi_write(ep, memory + at, job.size, NULL, peer, to.addr, to.key, NULL));
 	pending++;
 }
@@ -140,7 +143,7 @@ static void connect_pair(const char *provider) {
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->fabric_attr->prov_name = strdup(provider);
-	int shm = !strcmp(provider, "shm");
+	shm = !strcmp(provider, "shm");
 	CHECK(fi_getinfo(FI_VERSION(1, 17), shm ? NULL : "127.0.0.1", NULL, shm ? 0 : FI_SOURCE, hints, &info));
 
 	struct fid_fabric *fabric;
@@ -257,6 +260,18 @@ static void run_active(void) {
 	}
 }
 
+// allocate does what Go's side does under -busy: each millisecond it replaces 256 KiB of a 16 MiB heap of linked objects.
+static void *allocate(void *unused) {
+	static struct object { struct object *next; char payload[248]; } *heap[64];
+	for (unsigned turn = 0;; turn++) {
+		if (usleep(ticks_left > 0 ? 1000 : 10000) || ticks_left == 0) continue;
+		struct object **list = &heap[turn % 64], *object;
+		for (; (object = *list); free(object)) *list = object->next;
+		for (int i = 0; i < 1024 && (object = calloc(1, sizeof *object)); i++) object->next = *list, *list = object;
+	}
+	return unused;
+}
+
 // pin takes the first or the second of the cores that the process may use.
 static void pin(int which) {
 	cpu_set_t allowed, mine;
@@ -269,7 +284,8 @@ static void pin(int which) {
 
 int main(int argc, char **argv) {
 	int link[2];
-	if (argc != 2) die("usage: fabric PROVIDER", -FI_EINVAL);
+	pthread_t allocator;
+	if (argc != 2 && argc != 3) die("usage: fabric PROVIDER [busy]", -FI_EINVAL);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, link)) die("socketpair", -FI_EIO);
 	pid_t self = getpid(), above = getppid();
 	int passive = fork() == 0;
@@ -279,6 +295,7 @@ int main(int argc, char **argv) {
 
 	struct timeval tick = {.tv_usec = 1000000 / TICKS_PER_SECOND};
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = watch, .sa_flags = SA_RESTART}, NULL);
+	if (argc == 3) CHECK(-pthread_create(&allocator, NULL, allocate, NULL));
 	pin(passive);
 	connect_pair(argv[1]);
 	setitimer(ITIMER_REAL, &(struct itimerval){tick, tick}, NULL);
