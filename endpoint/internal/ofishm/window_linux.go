@@ -13,9 +13,11 @@ import (
 )
 
 const (
-	slots      = 16 // frames in flight in one direction
-	slotSize   = 64<<10 + 128
-	headerSize = 4096
+	slots    = 16 // frames in flight in one direction
+	slotSize = 64<<10 + 128
+	// A string copy is slow if it moves bytes just a little way up within their page. So no slot starts
+	// close to the start of a page, where callers' buffers mostly do.
+	headerSize = 1024
 	windowSize = headerSize + slots*slotSize
 )
 

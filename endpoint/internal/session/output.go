@@ -3,6 +3,7 @@ package session
 import (
 	"time"
 
+	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
 )
@@ -93,7 +94,7 @@ func (s *Session) drainOutbox() bool {
 				size += wire.Len(rest[size:])
 			}
 		}
-		s.used += copy(room, rest[:size])
+		s.used += bulk.Copy(room, rest[:size])
 		s.moved += size
 	}
 	s.outbox, s.moved, s.queued = s.outbox[:0], 0, 0
@@ -134,6 +135,7 @@ func (s *Session) dispatch() {
 		if !s.ended() {
 			s.remind(at, true)
 		}
+		s.renewSlice(at)
 	case s.holding:
 		// The peer can answer these while the other woken goroutines write theirs.
 		if s.held++; s.held >= groupSize && s.woken >= groupSize/2 {

@@ -2,8 +2,8 @@ package session
 
 import (
 	"errors"
-	"unsafe"
 
+	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 	"github.com/weft/weft/endpoint/internal/stage"
@@ -45,17 +45,6 @@ type landing struct {
 	staged bool
 }
 
-// memmove is a copy that the race detector does not see. A peer's access to a region is ordered
-// by means that it cannot know of, so this one must be as invisible as a card's.
-//
-//go:linkname memmove runtime.memmove
-//go:noescape
-func memmove(to, from unsafe.Pointer, n uintptr)
-
-func move(dst, src []byte) {
-	memmove(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(min(len(dst), len(src))))
-}
-
 func (s *Session) asTail(size int) bool { return s.limits.MinTail > 0 && size >= s.limits.MinTail }
 
 // cut returns how many of size bytes one record carries.
@@ -82,7 +71,7 @@ func (s *Session) carry(kind wire.Kind, args *wire.Args, payload driver.Buffer, 
 	if owner.tail {
 		s.commit(payload)
 	} else {
-		move(room[head:], payload.Bytes())
+		bulk.Copy(room[head:], payload.Bytes())
 	}
 	s.lend(owner)
 	return true
@@ -222,7 +211,7 @@ func (s *Session) land(r *wire.Record, room driver.Buffer, l landing) {
 		s.tail, s.tail.room = l, room
 		return
 	}
-	move(room.Bytes(), r.Payload)
+	bulk.Copy(room.Bytes(), r.Payload)
 	s.landed(&l)
 }
 

@@ -14,7 +14,8 @@ import (
 //   - the bell's alarm is set.
 //
 // The alarm covers the gaps between a busy program's calls. Arming the link for each gap would
-// cost more than a message does; pushing an alarm back now and then costs next to nothing.
+// cost more than a message does. Pushing the alarm back can cost 10 µs in a virtual machine, so the
+// longer the program has kept calling, the further it is pushed.
 type progress struct {
 	poller *op
 	idle   op // the background goroutine's, never done
@@ -24,7 +25,8 @@ type progress struct {
 	standby bool // the background goroutine is about to run
 	armed   bool
 
-	alarmAt instant // zero if the alarm is not set
+	alarmAt   instant // zero if the alarm is not set
+	busySince instant // from when the alarm has been pushed back without ringing
 	// eager counts the gaps for which the link is armed after all, because work has lately
 	// had to wait for the alarm.
 	eager     int
@@ -38,8 +40,9 @@ type progress struct {
 
 const (
 	gapAlarm     = 500 * time.Microsecond
-	packAlarm    = 80 * time.Microsecond // in place of gapAlarm while output is being held back
-	firstAlarm   = 30 * time.Microsecond // for the first output of a burst, which may be all
+	maxGapAlarm  = 2 * time.Millisecond
+	packAlarm    = 120 * time.Microsecond // in place of gapAlarm while output is being held back
+	firstAlarm   = 30 * time.Microsecond  // for the first output of a burst, which may be all
 	eagerGaps    = 128
 	lonelyPeriod = 8
 	busyCalls    = 8
@@ -113,11 +116,14 @@ func (s *Session) kick() {
 // remind makes sure that the alarm rings soon. With postpone, it also keeps it from
 // ringing very soon.
 func (s *Session) remind(at instant, postpone bool) {
-	span := gapAlarm
+	if s.alarmAt == 0 {
+		s.busySince = at
+	}
+	span := min(gapAlarm+(at-s.busySince)/8, maxGapAlarm)
 	if at-s.heldAt < 2*gapAlarm {
 		span = packAlarm
 	}
-	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+span/2 {
+	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+span/4 {
 		s.setAlarm(at, span)
 	}
 }

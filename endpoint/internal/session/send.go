@@ -5,6 +5,7 @@ import (
 	"errors"
 	"syscall"
 
+	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/stage"
 	"github.com/weft/weft/endpoint/internal/wire"
@@ -133,7 +134,7 @@ func (s *Session) copyMessage(class wire.Kind, tag uint64, p []byte) bool {
 func (s *Session) copyRecord(kind wire.Kind, args *wire.Args, payload []byte) {
 	if room := s.room(kind.Head() + len(payload)); room != nil {
 		head := wire.PutHead(room, kind, args, len(payload), false)
-		s.used += head + copy(room[head:], payload)
+		s.used += head + bulk.Copy(room[head:], payload)
 		return
 	}
 	s.outbox = wire.Append(s.outbox, kind, args, payload)

@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
+	_ "unsafe" // for go:linkname
 )
 
 // spinning is what a session has learnt about how to wait.
@@ -11,6 +12,8 @@ type spinning struct {
 	budget  time.Duration // how long to poll in vain before sleeping
 	sleptAt instant
 	procs   int32
+	// scheduledAt is when a goroutine of this session last went through Go's scheduler.
+	scheduledAt instant
 
 	// sharing counts the spins that will let other goroutines run first, because some
 	// have lately been calling while one polled.
@@ -37,6 +40,9 @@ const (
 	lookoutTime   = 10 * time.Microsecond
 	quickPoll     = 120 * time.Nanosecond
 	quickStride   = 15
+	// scheduleEvery stays clear of the 10 ms after which Go takes the processor from a goroutine. If it
+	// finds that one in C, its monitor thread then wakes some sixty times, on a core that a poller needs.
+	scheduleEvery = 4 * time.Millisecond
 )
 
 // spinners counts the goroutines of this process that have been spinning for a while.
@@ -154,9 +160,25 @@ func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 	case s.quickPolls:
 		p.stride = quickStride
 	}
+	s.renewSlice(at)
 	p.skip = p.stride
 	return true
 }
+
+// renewSlice begins a new time slice for this goroutine if that is due.
+func (s *Session) renewSlice(at instant) {
+	if at-s.scheduledAt > scheduleEvery {
+		s.scheduledAt = at
+		s.mu.Unlock()
+		yieldLocally()
+		s.mu.LockLast()
+	}
+}
+
+// yieldLocally is runtime.Gosched, but wakes no other thread to take over the goroutine.
+//
+//go:linkname yieldLocally runtime.goyield
+func yieldLocally()
 
 // standAside lets others take the mutex, and perhaps the processor or the core.
 func (s *Session) standAside(schedule, yield bool) {

@@ -1,0 +1,21 @@
+// Package bulk copies payloads between a caller's memory and a link's.
+//
+// Such a copy mostly reads or overwrites cache lines that another core holds. Go's own copy, which on
+// AMD processors is always a loop of vector moves, first fetches each line that it is about to overwrite;
+// between cores that share no cache, the processor's string instruction is three to five times as fast.
+package bulk
+
+import "unsafe"
+
+// Copy is the built-in copy for slices that do not overlap, but the race detector does not see it.
+// A peer's access to a region is ordered by means that the detector cannot know of, so it must be as
+// invisible as a card's.
+func Copy(dst, src []byte) int {
+	n := min(len(dst), len(src))
+	move(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(n))
+	return n
+}
+
+//go:linkname memmove runtime.memmove
+//go:noescape
+func memmove(to, from unsafe.Pointer, n uintptr)

@@ -1,0 +1,21 @@
+package bulk
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+// stringSize is the least that makes up for the string instruction's slow start.
+const stringSize = 1024
+
+func move(to, from unsafe.Pointer, n uintptr) {
+	if n >= stringSize && cpu.X86.HasERMS {
+		moveString(to, from, n)
+	} else {
+		memmove(to, from, n)
+	}
+}
+
+//go:noescape
+func moveString(to, from unsafe.Pointer, n uintptr)

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package bulk
+
+import "unsafe"
+
+func move(to, from unsafe.Pointer, n uintptr) { memmove(to, from, n) }
