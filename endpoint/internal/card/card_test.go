@@ -250,6 +250,22 @@ func TestABrokenCardKeepsItsFramesAndGivesBackItsBuffers(t *testing.T) {
 	assert.Nil(t, ends[1].Reserve(1))
 }
 
+func TestARefusedPostLosesNoFrameThatHadArrived(t *testing.T) {
+	for seed := range uint64(8) {
+		r, cause := newRig(t, seed, rdma), errors.New("on fire")
+		ends := r.connect(t)
+		settle(ends)
+		send(ends[0], []byte("last words"), driver.Buffer{})
+		for range 100 { // the sender's calls run both cards
+			ends[0].Poll()
+		}
+		r.cards[1].Break(cause)
+		send(ends[1], []byte("refused"), driver.Buffer{})
+		assert.ErrorIs(t, awaitError(t, ends[1]), cause)
+		assert.Equal(t, "last words", string(ends[1].Next()), "seed %d", seed)
+	}
+}
+
 func TestAFailedSetUpLeavesNothing(t *testing.T) {
 	r := newRig(t, 1, rdma, with(func(c *fakecard.Config) { c.Depth.Receive = minReceives }))
 	_, err := traffic.TryConnect(t, r.devices[0], r.devices[1])

@@ -1,6 +1,7 @@
 package card
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -20,6 +21,10 @@ type link struct {
 	out    outbound
 	in     inbound
 
+	// refusal is the error of a post. It breaks the link only in the next Poll, which first
+	// takes the frames that had arrived.
+	refusal error
+
 	results   []driver.Result // for Finished
 	unflushed []driver.Result // of writes that await a read
 
@@ -36,6 +41,8 @@ type link struct {
 func (l *link) Limits() driver.Limits { return l.limits }
 
 func (l *link) broken() bool { return l.status.Err != nil }
+
+func (l *link) mayPost() bool { return l.refusal == nil && !l.broken() }
 
 // fail keeps the first cause.
 func (l *link) fail(err error) {
@@ -55,7 +62,7 @@ func (l *link) Poll() driver.Status {
 		for _, size := range sizes {
 			l.receive(size)
 		}
-		if err != nil {
+		if err = cmp.Or(err, l.refusal); err != nil {
 			l.fail(err)
 		}
 		l.absorb()
@@ -73,7 +80,7 @@ func (l *link) Arm(b *bell.Bell) bool {
 		l.out.refused = false
 		return false
 	}
-	return l.status == driver.Status{} && l.queue.Arm(b)
+	return l.status == driver.Status{} && l.refusal == nil && l.queue.Arm(b)
 }
 
 // Rest keeps the area, as the peer may fill the receives at any time.

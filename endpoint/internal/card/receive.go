@@ -43,10 +43,8 @@ func (l *link) recycle(s slot) {
 
 func (l *link) repost() {
 	in := &l.in
-	if len(in.reposts) > 0 && !l.broken() {
-		if err := l.queue.Receive(in.reposts); err != nil {
-			l.fail(err)
-		}
+	if len(in.reposts) > 0 && l.mayPost() {
+		l.refusal = l.queue.Receive(in.reposts)
 	}
 	in.posted += position(len(in.reposts))
 	in.reposts = in.reposts[:0]

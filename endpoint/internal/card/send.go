@@ -135,7 +135,7 @@ func (l *link) Flush() bool {
 	if len(l.in.reposts) >= repostBatch { // after the sends, which somebody is waiting for
 		l.repost()
 	}
-	return len(out.requests) == 0 && out.frames.Len() == 0 && !out.tail.open() && !l.broken()
+	return len(out.requests) == 0 && out.frames.Len() == 0 && !out.tail.open() && l.mayPost()
 }
 
 func (l *link) credits() int { return l.out.limit.after(l.out.sent) }
@@ -207,14 +207,10 @@ func (l *link) post() {
 	out := &l.out
 	posted := out.work.Len() - len(out.requests)
 	n := min(len(out.requests), out.depth-posted)
-	if n == 0 || l.broken() {
+	if n == 0 || !l.mayPost() {
 		return
 	}
-	n, err := l.queue.Post(out.requests[:n])
-	if err != nil {
-		l.fail(err)
-		return
-	}
+	n, l.refusal = l.queue.Post(out.requests[:n])
 	out.requests = out.requests[:copy(out.requests, out.requests[n:])]
 }
 

@@ -76,7 +76,7 @@ func (h *half) prepare(oneSided bool) error {
 	}
 	l.repost()
 	l.in.announced = l.in.posted
-	return l.status.Err
+	return l.refusal
 }
 
 func (l *link) pin(memory []byte, access mr.Access) (mr.Keys, error) {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -27,6 +28,7 @@ func (s Subject) Run(t *testing.T) {
 		{"a message rings a sleeper", s.sleeper},
 		{"steady traffic allocates nothing", s.allocations},
 		{"a bad key fails after what came before", s.badKey},
+		{"a refused post fails after what had arrived", s.refusal},
 		{"halt keeps the peer out", s.halt},
 		{"bad addresses are refused", s.badAddresses},
 		{"connecting ends with its context", s.cancel},
@@ -185,6 +187,26 @@ func (s Subject) badKey(t *testing.T) {
 	a.poll()
 	require.Equal(t, err, a.Err, "an error is final")
 	require.False(t, a.Queue.Arm(p.bell))
+}
+
+func (s Subject) refusal(t *testing.T) {
+	if !s.Enforcing {
+		t.Skip("nothing arrives unless the receiver polls")
+	}
+	p := s.Connect(t, 64)
+	a, b := p.Dialer, p.Listener
+	b.receive(0, 64)
+	_, err := a.Queue.Post([]driver.Request{a.Request(driver.Send, 0, 64)})
+	require.NoError(t, err)
+	for ctx := rdmatest.Patience(t); a.Finished == 0; a.poll() {
+		require.NoError(t, ctx.Err())
+	}
+	time.Sleep(50 * time.Millisecond) // the acknowledgement may be ahead of the receive's completion
+
+	tooMany := slices.Repeat([]driver.Request{b.Request(driver.Send, 0, 64)}, 64*depth.Receive)
+	require.Error(t, b.Queue.Receive(tooMany))
+	require.Error(t, p.Fails(b))
+	require.Equal(t, []int{64}, b.Sizes)
 }
 
 func (s Subject) halt(t *testing.T) {

@@ -78,6 +78,9 @@ func (q *queue) Connect(_ context.Context, address []byte) error {
 func (q *queue) Receive(buffers []driver.Request) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.refuses() {
+		return q.err
+	}
 	if q.receives.Len()+len(q.filled)+len(buffers) > q.limits.Depth.Receive {
 		return q.abuse("more than %d receives are posted", q.limits.Depth.Receive)
 	}
@@ -95,6 +98,8 @@ func (q *queue) Post(requests []driver.Request) (int, error) {
 	defer q.mu.Unlock()
 	unfinished := q.posted.Len() + q.finished
 	switch {
+	case q.refuses():
+		return 0, q.err
 	case q.err != nil:
 		return len(requests), nil // Poll has the error
 	case q.peer == nil || !q.mayPost:
@@ -115,6 +120,9 @@ func (q *queue) Post(requests []driver.Request) (int, error) {
 	q.peer.ring()
 	return len(requests), nil
 }
+
+// refuses decides whether a failed queue refuses a post, as on cxgb4, or takes it, as on mlx5.
+func (q *queue) refuses() bool { return q.err != nil && q.random.IntN(2) == 0 }
 
 func (q *queue) admit(r driver.Request) error {
 	native, counts := q.card.config.Info.Native, &q.card.counts

@@ -109,7 +109,7 @@ func (q *queue) Receive(buffers []driver.Request) error {
 	for i := 0; i < len(buffers) && q.err == nil; i++ {
 		// As a Send it is never split.
 		if q.receives.Add([]driver.Request{{Addr: buffers[i].Addr, Len: buffers[i].Len, LocalKey: buffers[i].LocalKey}}) == 0 {
-			q.fail(fmt.Errorf("more than %d receives: %w", q.limits.Depth.Receive, syscall.ENOBUFS))
+			q.refused(fmt.Errorf("more than %d receives: %w", q.limits.Depth.Receive, syscall.ENOBUFS))
 		}
 	}
 	q.flushReceives()
@@ -171,19 +171,28 @@ func (q *queue) post(w *cardkit.Window, ops []ofi.Op) {
 		return
 	}
 	n, err := q.endpoint.Post(ops)
-	if w.Posted(n); err != ofi.ErrAgain {
-		q.fail(err)
+	if w.Posted(n); err != nil && err != ofi.ErrAgain {
+		q.refused(err)
 	}
+}
+
+// refused fails the queue after a post. Some cards refuse every post once the connection has
+// ended, and then the completions hold the cause and the last messages.
+func (q *queue) refused(err error) {
+	if q.endpoint != nil {
+		q.reap(true)
+	}
+	q.fail(err)
 }
 
 func (q *queue) Poll(sizes []int) (finished int, received []int, err error) {
 	if q.polls++; q.err == nil {
 		q.reap(q.polls%eventsEvery == 0)
 	}
-	finished, sizes = q.transmits.Retire(), q.receives.RetireSizes(sizes)
-	q.flushReceives()
+	finished, sizes, err = q.transmits.Retire(), q.receives.RetireSizes(sizes), q.err
+	q.flushReceives() // the next Poll has the error of these, behind what that reaps
 	q.flushTransmits()
-	return finished, sizes, q.err
+	return finished, sizes, err
 }
 
 // reap empties the completion queue. Events come first, so that what had arrived before the

@@ -131,8 +131,17 @@ func (q *queue) Receive(buffers []driver.Request) error {
 		q.receives = append(q.receives, verbs.RecvRequest{ID: receiveID, Local: local(&buffers[i])})
 	}
 	_, err := q.qp.PostRecv(q.receives)
-	q.fail(err)
+	q.refused(err)
 	return q.err
+}
+
+// refused fails the queue if a post gave an error. cxgb4 refuses every post once the connection
+// has ended, and then the completions hold the cause and the last messages.
+func (q *queue) refused(err error) {
+	if err != nil {
+		q.reap()
+		q.fail(err)
+	}
 }
 
 func local(r *driver.Request) verbs.Buffer {
@@ -172,19 +181,18 @@ func (q *queue) flush() {
 	}
 	n, err := q.qp.PostSend(chain)
 	q.window.Posted(n)
-	q.fail(err)
+	q.refused(err)
 }
 
 func (q *queue) Poll(sizes []int) (finished int, received []int, err error) {
 	if q.err == nil {
 		q.reap()
 	}
-	finished = q.window.Retire()
-	if q.err == nil {
-		q.flush()
+	if finished, err = q.window.Retire(), q.err; err == nil {
+		q.flush() // the next Poll has its error, behind what that reaps
 	}
 	sizes, q.sizes = append(sizes, q.sizes...), q.sizes[:0]
-	return finished, sizes, q.err
+	return finished, sizes, err
 }
 
 // reap empties the completion queue, and reports whether that gives Poll something to say.
