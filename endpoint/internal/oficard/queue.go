@@ -219,7 +219,8 @@ func (q *queue) reap(withEvents bool) {
 				q.transmits.Done(c.ID, c.Len)
 			}
 		}
-		if n < len(q.completions) {
+		// libfabric hands out failures one at a time, so after one a short batch is not the last.
+		if n == 0 || n < len(q.completions) && cause == nil && ended == nil {
 			q.fail(cmp.Or(cause, ended, err))
 			return
 		}
