@@ -67,6 +67,9 @@ type DMABuf struct {
 
 // RegisterDMABuf registers another device's memory. Where the RDMA device cannot, the
 // error matches errors.ErrUnsupported.
+//
+// Do not receive messages of up to 64 bytes there: mlx5 delivers them inside the completion, and
+// Poll copies them to Addr with the CPU, unless the process has MLX5_SCATTER_TO_CQE=0.
 func (pd *PD) RegisterDMABuf(buf DMABuf, access mr.Access, options ...RegionOption) (*Region, error) {
 	if buf.FD < 0 {
 		return nil, pd.device.fail("register a dmabuf", syscall.EBADF)

@@ -6,6 +6,10 @@ import (
 
 const putGet = driver.Put | driver.Get
 
+// maxCopiedRead is the largest read whose bytes mlx5 may deliver inside the completion. Its
+// library then copies them with the CPU, which cannot write to a GPU's address.
+const maxCopiedRead = 64
+
 // A oneSidedLink is a link between two cards that can both write and read.
 type oneSidedLink struct {
 	*link
@@ -25,7 +29,7 @@ func (l *oneSidedLink) Transfer(transfers []driver.Transfer) int {
 	var hidden *driver.Transfer // the last write, if no read has followed it
 	for i := range transfers {
 		t := &transfers[i]
-		lease, ok := l.lease(t.Local)
+		lease, ok := l.leaseFor(t)
 		if !ok {
 			l.results = append(l.results, driver.Result{ID: t.ID, Declined: true})
 			l.status.Moved = true
@@ -48,6 +52,14 @@ func (l *oneSidedLink) Transfer(transfers []driver.Transfer) int {
 	}
 	l.Flush()
 	return len(transfers)
+}
+
+// leaseFor reports false if the card cannot do t.
+func (l *oneSidedLink) leaseFor(t *driver.Transfer) (lease, bool) {
+	if !t.Put && t.Local.Len() <= maxCopiedRead && t.Local.OnGPU() {
+		return lease{}, false
+	}
+	return l.lease(t.Local)
 }
 
 // sameMemory reports whether a read of one region pushes out the writes to the other. The

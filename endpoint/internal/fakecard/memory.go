@@ -16,7 +16,9 @@ type registrar struct {
 type registration struct {
 	registrar *registrar
 	key       uint64
-	memory    []byte
+	addr      uintptr
+	memory    []byte // a stand-in, if onGPU
+	onGPU     bool
 	access    mr.Access
 }
 
@@ -32,13 +34,16 @@ func (r *registrar) RegisterMemory(m mr.Memory, access mr.Access) (mr.Registrati
 	n := r.card.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if m.GPU != nil {
+	if m.GPU != nil && !r.card.config.GPU {
 		return nil, fmt.Errorf("register GPU memory: %w", errors.ErrUnsupported)
 	}
 	if r.card.registerErr != nil {
 		return nil, r.card.registerErr
 	}
-	added := &registration{r, n.newID(), m.Host, access}
+	added := &registration{registrar: r, key: n.newID(), addr: uintptr(unsafe.Pointer(unsafe.SliceData(m.Host))), memory: m.Host, access: access}
+	if m.GPU != nil {
+		added.addr, added.memory, added.onGPU = m.GPU.Addr, make([]byte, m.GPU.Len), true
+	}
 	n.keys[added.key] = added
 	r.open++
 	r.card.counts.Registrations++
@@ -54,7 +59,7 @@ func (r *registration) base(access mr.Access) uint64 {
 	if access != mr.Local && r.registrar.card.config.QueueRegistrars {
 		return 0
 	}
-	return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(r.memory))))
+	return uint64(r.addr)
 }
 
 func (r *registration) Close() error {

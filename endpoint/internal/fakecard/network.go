@@ -66,6 +66,8 @@ type Config struct {
 	// SeparateMemories makes each registration like another GPU: a read of it brings out
 	// only the writes to it.
 	SeparateMemories bool
+	// GPU makes it accept GPU memory. Requests reach a stand-in for each registration, and never the GPU.
+	GPU bool
 	// QueueRegistrars gives each queue a registrar of its own, and the card none. Peers
 	// then name memory by offset rather than by address, as on cxi.
 	QueueRegistrars bool

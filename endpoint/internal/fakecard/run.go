@@ -47,6 +47,12 @@ func (q *queue) local(r driver.Request) ([]byte, error) {
 	if memory == nil {
 		return nil, q.abuse("%+v names memory that is not registered", r)
 	}
+	switch onGPU := q.keys[r.LocalKey].onGPU; {
+	case onGPU != r.OnGPU:
+		return nil, q.abuse("%+v is wrong about where its memory is", r)
+	case onGPU && r.Op == driver.Read && r.Len <= 64: // mlx5 puts these in the completion
+		return nil, q.abuse("%+v would have the CPU write to a GPU", r)
+	}
 	return memory, nil
 }
 
