@@ -3,7 +3,8 @@
 // It is as strict as the strictest device. It touches only memory that is registered at that
 // moment, and its local and remote keys differ. It refuses a send that finds no receive, an
 // empty read or write and a queue that is overfull, and keeps a write out of sight until a read
-// has followed it. It takes and finishes requests as late, and in as odd amounts, as its seed decides.
+// has followed it. A send may finish before it arrives. It takes and finishes requests as late,
+// and in as odd amounts, as its seed decides.
 package fakecard
 
 import (

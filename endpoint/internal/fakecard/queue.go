@@ -30,6 +30,10 @@ type queue struct {
 	receives ring.Ring[driver.Request]
 	filled   []int
 	hidden   []hiddenWrite // from the peer
+
+	// A send may finish while it is still leaving, as on iWARP. It is lost if the queue fails.
+	leaving bool
+	copied  []byte
 }
 
 // NewQueue implements [driver.Card].

@@ -22,21 +22,35 @@ type hiddenWrite struct {
 }
 
 func (q *queue) runnable() bool {
-	return q.posted.Len() > 0 && q.err == nil && !q.card.unplugged && !q.peer.card.unplugged &&
+	return (q.posted.Len() > 0 || q.leaving) && q.err == nil && !q.card.unplugged && !q.peer.card.unplugged &&
 		(q.peer.peer == q || q.peer.err != nil)
 }
 
 // run carries out some of the posted requests.
 func (q *queue) run() {
-	for budget := q.random.IntN(2*q.posted.Len() + 1); budget > 0 && q.runnable(); budget-- {
-		if err := q.execute(q.posted.Pop()); err != nil {
+	for budget := q.random.IntN(2*q.posted.Len() + 2); budget > 0 && q.runnable(); budget-- {
+		if err := q.step(); err != nil {
 			q.fail(err)
 			return
 		}
-		q.finished++
 		q.ring()
 		q.peer.ring()
 	}
+}
+
+func (q *queue) step() error {
+	switch {
+	case q.peer.err != nil:
+		return errUnreachable
+	case q.leaving:
+		q.leaving = false
+		return q.peer.deliver(q.copied)
+	}
+	err := q.execute(q.posted.Pop())
+	if err == nil {
+		q.finished++
+	}
+	return err
 }
 
 func (q *queue) local(r driver.Request) ([]byte, error) {
@@ -62,14 +76,15 @@ func (q *queue) remote(r driver.Request, access mr.Access) []byte {
 
 func (q *queue) execute(r driver.Request) error {
 	peer := q.peer
-	if peer.err != nil {
-		return errUnreachable
-	}
 	local, err := q.local(r)
 	if err != nil {
 		return err
 	}
 	if r.Op == driver.Send {
+		if q.leaving = q.random.IntN(2) == 0; q.leaving {
+			q.copied = append(q.copied[:0], local...)
+			return nil
+		}
 		return peer.deliver(local)
 	}
 	access := mr.RemoteRead
