@@ -164,6 +164,7 @@ func (c *Conn) establish(op string, from int32, qp *QP, size, limit int, exchang
 	}
 	return c.answer(op, from, size, limit, func() error {
 		c.qp.Store(qp)
+		qp.joined.Store(true) // a request can arrive, and be answered, before the exchange ends
 		err := exchange()
 		if err == nil {
 			c.phase.Store(established)

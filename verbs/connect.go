@@ -83,6 +83,7 @@ func (qp *QP) Connect(peer Peer, path Path) error {
 	if err != nil {
 		return d.failHint(op, err, "MTU %d; the queue pair must be unconnected, and the peer's GID reachable from ours", attr.MTU)
 	}
+	qp.joined.Store(true)
 	return nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -40,6 +41,8 @@ type QP struct {
 	number uint32
 	psn    uint32
 	moving sync.Mutex // orders changes of state
+	// joined is set once it may be connected. mlx5 answers an earlier send as if the queue were full.
+	joined atomic.Bool
 }
 
 // NewQP creates a queue pair. A reliable one takes receives at once, and sends once it is
@@ -163,6 +166,9 @@ func (qp *QP) Number() uint32 { return qp.number }
 func (qp *QP) PostSend(requests []SendRequest) (int, error) {
 	if qp.config.Datagram {
 		return 0, qp.pd.device.invalid("post", "datagrams need a destination: use PostSendTo")
+	}
+	if !qp.joined.Load() && !qp.gate.Closed() {
+		return 0, qp.pd.device.invalid("post", "the queue pair is not connected")
 	}
 	return qp.post(requests, ibv.Destination{})
 }

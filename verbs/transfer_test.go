@@ -127,6 +127,13 @@ func TestRDMAPostTakesWhatFits(t *testing.T) {
 	require.Zero(t, n)
 }
 
+func TestRDMAAnUnconnectedQueuePairIsNotFull(t *testing.T) {
+	n, err := newNode(t, QPConfig{}).qp.PostSend([]SendRequest{{Op: Send}})
+	require.ErrorIs(t, err, syscall.EINVAL)
+	require.ErrorContains(t, err, "is not connected")
+	require.Zero(t, n)
+}
+
 func TestRDMAPostStopsAtAMalformedRequest(t *testing.T) {
 	a, b := newPair(t, QPConfig{})
 	good := SendRequest{Op: Write, Local: a.region.Buffer(0, 8), Remote: b.remote(0), Flags: Signal}
