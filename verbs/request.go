@@ -50,7 +50,7 @@ const (
 // SendFlags modify a [SendRequest].
 type SendFlags uint16
 
-// The flags, combined with |.
+// The flags, combined with |. One that does not apply to a request is ignored.
 const (
 	// Fence holds the request until earlier reads and atomics have finished.
 	Fence SendFlags = 1 << iota

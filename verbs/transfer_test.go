@@ -55,6 +55,14 @@ func TestRDMAInlineIsCopiedDuringThePost(t *testing.T) {
 	require.Equal(t, sent, b.region.Bytes()[:64])
 }
 
+func TestRDMAFlagsThatDoNotApplyAreIgnored(t *testing.T) {
+	a, b := newPair(t, QPConfig{})
+	require.NoError(t, a.do(SendRequest{Op: Write, Local: a.region.Buffer(0, 8), Remote: b.remote(0), Flags: Solicit}))
+	want := b.fill(1)[:4096]
+	require.NoError(t, a.do(SendRequest{Op: Read, Local: a.region.Buffer(0, 4096), Remote: b.remote(0), Flags: Solicit | Inline}))
+	require.Equal(t, want, a.region.Bytes()[:4096])
+}
+
 func TestRDMAAtomics(t *testing.T) {
 	a, b := newPair(t, QPConfig{})
 	word, old := b.region.Bytes()[8:16], a.region.Bytes()[:8]

@@ -26,17 +26,31 @@ static inline int add_buffer(struct buffers *b, const struct ibv_sge *buffer)
 	return 1;
 }
 
+// valid_flags returns the flags that an opcode takes. Devices do not all ignore the others.
+static inline unsigned valid_flags(int opcode)
+{
+	const unsigned always = IBV_SEND_FENCE | IBV_SEND_SIGNALED;
+	switch (opcode) {
+	case IBV_WR_SEND:
+	case IBV_WR_SEND_WITH_IMM:
+	case IBV_WR_SEND_WITH_INV:
+	case IBV_WR_RDMA_WRITE_WITH_IMM:
+		return always | IBV_SEND_INLINE | IBV_SEND_SOLICITED;
+	case IBV_WR_RDMA_WRITE:
+		return always | IBV_SEND_INLINE;
+	}
+	return always;
+}
+
 // describe fills in all but the buffers, and returns 0 for an opcode that it does not know.
 static inline int describe(struct ibv_send_wr *wr, const struct weft_send *r)
 {
 	wr->wr_id = r->id;
 	wr->opcode = r->opcode;
-	wr->send_flags = r->flags & (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE);
+	wr->send_flags = r->flags & valid_flags(r->opcode);
 	wr->imm_data = htobe32(r->imm);
 	switch (r->opcode) {
 	case IBV_WR_RDMA_READ:
-		wr->send_flags &= ~IBV_SEND_INLINE;
-		// fall through
 	case IBV_WR_RDMA_WRITE:
 	case IBV_WR_RDMA_WRITE_WITH_IMM:
 		wr->wr.rdma.remote_addr = r->remote_addr;
@@ -44,7 +58,6 @@ static inline int describe(struct ibv_send_wr *wr, const struct weft_send *r)
 		return 1;
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
 	case IBV_WR_ATOMIC_FETCH_AND_ADD:
-		wr->send_flags &= ~IBV_SEND_INLINE;
 		wr->wr.atomic.remote_addr = r->remote_addr;
 		wr->wr.atomic.rkey = r->remote_key;
 		wr->wr.atomic.compare_add = r->operand;
@@ -79,6 +92,7 @@ struct weft_posted weft_ibv_post_send(uintptr_t qp, const struct weft_send *reco
 				break;
 			}
 			if (ah) {
+				wr->send_flags &= ~IBV_SEND_FENCE;
 				wr->wr.ud.ah = (struct ibv_ah *)ah;
 				wr->wr.ud.remote_qpn = peer_qp;
 				wr->wr.ud.remote_qkey = qkey;
