@@ -22,14 +22,15 @@ type DeviceInfo struct {
 	IWARP    bool // its queue pairs connect only through the connection manager
 	Ports    []PortInfo
 
-	MaxRegionSize uint64
-	MaxQPs        int
-	MaxQueueDepth int // requests on one side of a queue pair
-	MaxBuffers    int // in one request
-	MaxCQDepth    int
-	MaxSRQs       int
-	MaxReadsOut   int // unfinished reads and atomics that a queue pair may issue
-	MaxReadsIn    int // those that it may serve
+	MaxRegionSize  uint64
+	MaxQPs         int
+	MaxQueueDepth  int // requests on one side of a queue pair
+	MaxBuffers     int // in one request other than a Read
+	MaxReadBuffers int // in one Read; often 1 on iWARP
+	MaxCQDepth     int
+	MaxSRQs        int
+	MaxReadsOut    int // unfinished reads and atomics that a queue pair may issue
+	MaxReadsIn     int // those that it may serve
 
 	Atomics  Atomicity
 	Windows1 bool // it has windows of [WindowType1]
@@ -133,7 +134,8 @@ func (d *Device) describe() error {
 		Name: d.info.Name, Firmware: a.Firmware, GUID: a.GUID, NUMA: sysinfo.NUMANode(a.SysfsPath), IWARP: a.IWARP,
 		Ports:         make([]PortInfo, a.Ports),
 		MaxRegionSize: a.MaxRegionSize, MaxQPs: a.MaxQPs, MaxQueueDepth: a.MaxQueueDepth,
-		MaxBuffers: min(a.MaxBuffers, maxBuffers), MaxCQDepth: a.MaxCQDepth, MaxSRQs: a.MaxSRQs,
+		MaxBuffers: min(a.MaxBuffers, maxBuffers), MaxReadBuffers: min(a.MaxReadBuffers, maxBuffers),
+		MaxCQDepth: a.MaxCQDepth, MaxSRQs: a.MaxSRQs,
 		MaxReadsOut: a.MaxReadsOut, MaxReadsIn: a.MaxReadsIn,
 		Atomics: Atomicity(a.Atomics), Windows1: a.Windows1, Windows2: a.Windows2, OnDemand: a.OnDemand,
 	}

@@ -108,6 +108,20 @@ func TestRDMARandomChainsMatchAModel(t *testing.T) {
 	}
 }
 
+func TestRDMAAReadTakesAsManyBuffersAsTheDeviceSays(t *testing.T) {
+	count := newNode(t, QPConfig{}).device.Info().MaxReadBuffers
+	require.Positive(t, count)
+	a, b := newPair(t, QPConfig{SendBuffers: count})
+	want, parts := b.fill(1)[:count], make([]SendRequest, count)
+	for i := range parts {
+		parts[i] = SendRequest{Op: Read, Local: a.region.Buffer(i, 1), Remote: b.remote(0), Flags: Signal | More}
+	}
+	parts[count-1].Flags = Signal
+	a.post(parts...)
+	a.succeed(ReadDone)
+	require.Equal(t, want, a.region.Bytes()[:count])
+}
+
 func TestRDMAScatteredReceive(t *testing.T) {
 	a, b := newPair(t, QPConfig{RecvBuffers: 2})
 	sent := a.fill(1)

@@ -106,6 +106,7 @@ type DeviceAttr struct {
 	MaxRegionSize          uint64
 	MaxQPs, MaxQueueDepth  int
 	MaxBuffers, MaxCQDepth int
+	MaxReadBuffers         int
 	MaxSRQs                int
 	MaxReadsOut            int
 	MaxReadsIn             int
