@@ -52,8 +52,23 @@ func (l *Listener) next(ctx context.Context) (*Conn, error) {
 		return nil, lifetime.ErrClosed
 	}
 	defer l.id.gate.Leave()
+	var conn *Conn
+	var err error
+	// The waiter runs one caller at a time. Nobody else may read the channel until a request
+	// has moved to its own, or that caller could take the request's events.
+	if stopped := l.id.waiter.Wait(ctx, func() bool {
+		conn, err = l.take()
+		return !errors.Is(err, syscall.EAGAIN)
+	}); stopped != nil {
+		return nil, stopped
+	}
+	return conn, err
+}
+
+// take returns the next request. The error is EAGAIN if there is none.
+func (l *Listener) take() (*Conn, error) {
 	for {
-		event, err := l.id.next(ctx)
+		event, err := l.id.native.NextEvent()
 		switch {
 		case err != nil:
 			return nil, err
