@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/verbs"
@@ -19,17 +20,19 @@ type device struct {
 	info      verbs.DeviceInfo
 	pd        *verbs.PD
 
+	peerTimeout time.Duration // the silence that its queues ride out
+
 	mu     sync.Mutex
 	ports  []verbs.PortInfo // none after a fault
 	fault  error
 	queues map[*queue]struct{}
 }
 
-func openDevice(name string) (_ *device, err error) {
+func openDevice(name string, peerTimeout time.Duration) (_ *device, err error) {
 	if _, err := verbs.Probe(name); err != nil {
 		return nil, err
 	}
-	d := &device{queues: map[*queue]struct{}{}}
+	d := &device{peerTimeout: peerTimeout, queues: map[*queue]struct{}{}}
 	defer d.resources.CloseIf(&err)
 	if d.native, err = verbs.Open(name); d.resources.Keep(d.native, err) != nil {
 		return nil, err

@@ -15,11 +15,20 @@ import (
 )
 
 const (
-	// ackTimeout, with its retries, rides out about a second of silence.
-	ackTimeout = 134 * time.Millisecond
+	// minAckTimeout, with its retries, rides out about a second of silence.
+	minAckTimeout = 134 * time.Millisecond
+	// retries is how often package verbs has a packet sent again.
+	retries = 6
 	// greetingPatience is how long the dialer waits before it takes the greeting as lost.
 	greetingPatience = 3 * time.Second
 )
+
+// ackTimeout puts a packet's last retry at or after peerTimeout, so that the session decides
+// when a silent peer is lost. The count of retries has three bits, which leaves only their
+// spacing. A lost packet waits that long only if nothing, not even a heartbeat, follows it.
+func ackTimeout(peerTimeout time.Duration) time.Duration {
+	return max(peerTimeout/retries, minAckTimeout)
+}
 
 // direct connects queue pairs from each other's numbers, which needs neither a listening
 // port nor, on InfiniBand, an IP address.
@@ -59,7 +68,7 @@ func parseAddress(p []byte) (a half, err error) {
 func newDirect(q *queue, setup driver.Setup) (*direct, error) {
 	key := setup.Secret.Derive("verbs greeting")
 	j := &direct{
-		q: q, dialer: setup.Dialer, path: verbs.Path{Source: q.gid, Timeout: ackTimeout},
+		q: q, dialer: setup.Dialer, path: verbs.Path{Source: q.gid, Timeout: ackTimeout(q.device.peerTimeout)},
 		qkey: binary.LittleEndian.Uint32(key[:]) >> 1, // the top bit is for privileged users
 	}
 	q.resources.Push(j.leave)

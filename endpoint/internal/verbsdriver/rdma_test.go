@@ -40,9 +40,9 @@ func (v viaManager) Cards(route driver.Route) ([]driver.Card, error) {
 func TestRDMAContractThroughTheConnectionManager(t *testing.T) {
 	rdmatest.CheckKernelLeaks(t)
 	s := subject(rdmatest.Addr(t))
-	open := s.Open
+	plain := s.Open
 	s.Open = func() (driver.Cards, error) {
-		cards, err := open()
+		cards, err := plain()
 		if err != nil {
 			return nil, err
 		}
@@ -71,6 +71,26 @@ func TestRDMASilenceNamesBothGIDsAndTheMTU(t *testing.T) {
 	err := p.Try(p.Dialer, p.Dialer.Request(driver.Send, 0, 8))
 	require.ErrorIs(t, err, verbs.RetriesExceeded)
 	require.ErrorContains(t, err, "from GID 1 (198.18.0.1, RoCE v2) with MTU 4096 to GID 198.18.0.1 with MTU 4096")
+}
+
+func TestRDMASilenceWithinPeerTimeoutIsRiddenOut(t *testing.T) {
+	const silence = 2 * time.Second // twice what the least timeout outlasts
+	s := subject(rdmatest.Addr(t))
+	s.Open = func() (driver.Cards, error) { return open([]string{s.Addr.String()}, 3*time.Second) }
+	a, b := s.NewEnd(t, driver.Setup{Dialer: true}, 8), s.NewEnd(t, driver.Setup{}, 8)
+	require.NoError(t, a.Queue.Receive([]driver.Request{a.Request(driver.Send, 0, 8)}))
+
+	// The listener's Connect does not wait for the dialer, which drops every packet until its own.
+	ctx := rdmatest.Patience(t)
+	require.NoError(t, b.Queue.Connect(ctx, a.Queue.Address()))
+	_, err := b.Queue.Post([]driver.Request{b.Request(driver.Send, 0, 8)})
+	require.NoError(t, err)
+	time.Sleep(silence)
+	require.NoError(t, a.Queue.Connect(ctx, b.Queue.Address()))
+	for finished := 0; finished == 0; time.Sleep(time.Millisecond) {
+		finished, _, err = b.Queue.Poll(nil)
+		require.NoError(t, errors.Join(err, ctx.Err()))
+	}
 }
 
 func TestRDMAALateListenerCostsNoRetransmission(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -17,7 +18,8 @@ import (
 )
 
 type transport struct {
-	names []string
+	names       []string
+	peerTimeout time.Duration
 
 	mu       sync.Mutex
 	devices  []*device        // in order of discovery, the removed ones included
@@ -30,7 +32,11 @@ type transport struct {
 // Besides a device, interface, address or subnet, options may name a port, as in
 // "mlx4_0:2", or a port and a GID index, as in "mlx5_0:1:3".
 func Open(options driver.Options) (driver.Cards, error) {
-	t := &transport{names: options.Devices, unusable: map[string]error{}}
+	return open(options.Devices, 0)
+}
+
+func open(names []string, peerTimeout time.Duration) (driver.Cards, error) {
+	t := &transport{names: names, peerTimeout: peerTimeout, unusable: map[string]error{}}
 	err := t.scan()
 	if err == nil {
 		_, err = t.Cards(driver.Route{})
@@ -49,7 +55,7 @@ func (t *transport) scan() error {
 		if t.unusable[name] != nil || slices.ContainsFunc(t.devices, func(d *device) bool { return d.info.Name == name && d.alive() }) {
 			continue
 		}
-		if d, err := openDevice(name); err != nil {
+		if d, err := openDevice(name, t.peerTimeout); err != nil {
 			t.unusable[name] = err
 		} else {
 			t.devices = append(t.devices, d)
