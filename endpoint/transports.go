@@ -108,7 +108,7 @@ func (e *Endpoint) probe(openerOf func(name string) opener) error {
 }
 
 func (e *Endpoint) openTransport(name string, open opener) (found []Device, err error) {
-	t, err := open(driver.Options{Devices: e.config.Devices, Cache: e.config.Cache})
+	t, err := open(driver.Options{Devices: e.config.Devices, Cache: e.config.Cache, PeerTimeout: e.config.PeerTimeout})
 	if err != nil {
 		return nil, err
 	}

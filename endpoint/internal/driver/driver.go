@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/weft/weft/mr"
 )
@@ -25,6 +26,8 @@ type Options struct {
 	Devices []string
 	// Cache limits the registration caches of a transport that has them.
 	Cache mr.CacheConfig
+	// PeerTimeout is the silence that a link should outlast, if its device can be told.
+	PeerTimeout time.Duration
 }
 
 // A Transport is one way to reach peers. Its methods are safe from any goroutine.

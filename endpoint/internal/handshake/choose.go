@@ -171,7 +171,9 @@ func verdict(mine, theirs message) string {
 func (h *handshake) connect(ctx context.Context, half driver.Pending, address []byte, setup driver.Setup) (problem string, err error) {
 	deadline, _ := ctx.Deadline()
 	limit := (time.Until(deadline) / 2).Round(time.Millisecond)
-	ctx, giveUp := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not connect within %v", limit))
+	first := h.result.Rails[0] // a bad choice of either end looks like silence
+	ctx, giveUp := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not connect within %v, from %s (%s) to %q (%q)",
+		limit, first.Local.Name, first.Local.Detail, clip(first.Peer.Name), clip(first.Peer.Detail)))
 	defer giveUp()
 
 	var theirs message

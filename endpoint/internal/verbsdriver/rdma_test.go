@@ -76,7 +76,9 @@ func TestRDMASilenceNamesBothGIDsAndTheMTU(t *testing.T) {
 func TestRDMASilenceWithinPeerTimeoutIsRiddenOut(t *testing.T) {
 	const silence = 2 * time.Second // twice what the least timeout outlasts
 	s := subject(rdmatest.Addr(t))
-	s.Open = func() (driver.Cards, error) { return open([]string{s.Addr.String()}, 3*time.Second) }
+	s.Open = func() (driver.Cards, error) {
+		return Open(driver.Options{Devices: []string{s.Addr.String()}, PeerTimeout: 3 * time.Second})
+	}
 	a, b := s.NewEnd(t, driver.Setup{Dialer: true}, 8), s.NewEnd(t, driver.Setup{}, 8)
 	require.NoError(t, a.Queue.Receive([]driver.Request{a.Request(driver.Send, 0, 8)}))
 

@@ -32,11 +32,7 @@ type transport struct {
 // Besides a device, interface, address or subnet, options may name a port, as in
 // "mlx4_0:2", or a port and a GID index, as in "mlx5_0:1:3".
 func Open(options driver.Options) (driver.Cards, error) {
-	return open(options.Devices, 0)
-}
-
-func open(names []string, peerTimeout time.Duration) (driver.Cards, error) {
-	t := &transport{names: names, peerTimeout: peerTimeout, unusable: map[string]error{}}
+	t := &transport{names: options.Devices, peerTimeout: options.PeerTimeout, unusable: map[string]error{}}
 	err := t.scan()
 	if err == nil {
 		_, err = t.Cards(driver.Route{})
