@@ -63,7 +63,7 @@ func refusedPortIsExplained(t *Test) {
 }
 
 const (
-	ourGreeting   = "weft\x01\x00\x00\r\n"
+	ourGreeting   = "weft\x02\x00\x00\r\n"
 	laterGreeting = "weft\xe7\x03\x00\r\n"
 )
 

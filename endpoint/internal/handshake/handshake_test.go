@@ -19,8 +19,8 @@ import (
 func TestPreambleNamesTheMismatch(t *testing.T) {
 	for sent, want := range map[string]string{
 		"G":                    "does not speak weft",
-		"weft\x02\x00\x00\r\n": "version 2",
-		"weft\x01\x00\x01\r\n": "HandshakeTLS",
+		"weft\x01\x00\x00\r\n": "version 1",
+		"weft\x02\x00\x01\r\n": "HandshakeTLS",
 	} {
 		err := readPreamble(strings.NewReader(sent), false)
 		require.ErrorIs(t, err, ErrIncompatible)

@@ -9,7 +9,7 @@ import (
 )
 
 // protocolVersion is that of the handshake, the records and the drivers' framing together.
-const protocolVersion = 1
+const protocolVersion = 2
 
 // ErrIncompatible reports a peer that is not weft, is another version of it, or is set up for something else.
 var ErrIncompatible = errors.New("incompatible peer")

@@ -27,7 +27,7 @@ func (d device) Prepare(setup driver.Setup) (_ driver.Pending, err error) {
 	local := t.interfaces.Local(d.info, setup.Route)
 	l := &link{connection: connection{interfaces: t.interfaces, setup: setup, ticket: setup.Secret.Derive("ofi/tcp")}}
 	defer l.resources.CloseIf(&err)
-	if err := l.resources.Keep(&l.spool, l.spool.Open()); err != nil {
+	if err := errors.Join(l.resources.Keep(&l.spool, l.spool.Open()), l.resources.Keep(&l.inlet, l.inlet.Open())); err != nil {
 		return nil, err
 	}
 	if l.hub, err = t.join(local); err != nil {

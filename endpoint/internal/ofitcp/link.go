@@ -2,19 +2,19 @@ package ofitcp
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
 	"github.com/weft/weft/endpoint/internal/tcpcommon"
-	"github.com/weft/weft/internal/pages"
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/ofi"
 )
 
-// A link sends each frame and each tail as one message. It has one receive posted at a time,
-// since only a frame tells where the next message belongs.
+// A link sends its frames and tails in as few messages as it can, since each is a system call. It has one
+// receive posted at a time, since only a frame tells where the next message belongs. So a message is
+// at most one tail, which lands in its place, and then as many whole parts as an empty inlet takes.
 type link struct {
 	connection
 	hub       *hub
@@ -22,14 +22,16 @@ type link struct {
 	endpoint  *ofi.Endpoint
 	resources unwind.Stack
 	spool     tcpcommon.Spool
+	inlet     tcpcommon.Inlet
+	op        [1]ofi.Op
+	vector    [4]ofi.Buffer // the most that the provider takes
 
-	posted    int  // the parts at the front of the spool that the provider has
-	injected  int  // frames since the last that will complete
-	unpolled  bool // a send may have completed at once, which the descriptor does not show
-	frame     []byte
-	tail      driver.Buffer
+	posted    int            // the parts at the front of the spool that the provider has
+	messages  ring.Ring[int] // how many of those each send has
+	injected  int            // frames since the last that will complete
+	unpolled  bool           // a send may have completed at once, which the descriptor does not show
 	receiving bool
-	resting   bool // the receive buffer is to be given back when the provider next lets go of it
+	resting   bool // the inlet is to rest when the provider next lets go of it
 
 	// Shared with the hub's other links, under its mutex.
 	news     driver.Status
@@ -43,6 +45,8 @@ const (
 	injectSize = 128
 	// maxInjected bounds what the provider queues for a peer that does not read: injects never complete.
 	maxInjected = 64
+	// Up to maxRider, the receiver copies a tail sooner than the sender could make one more message.
+	maxRider = 160 << 10
 )
 
 func (l *link) Limits() driver.Limits { return tcpcommon.Limits }
@@ -59,39 +63,76 @@ func (l *link) Flush() bool {
 }
 
 func (l *link) send() {
-	for parts := &l.spool.Parts; l.posted < parts.Len() && l.news.Err == nil; {
-		var err error
-		switch part := parts.At(l.posted); {
-		case part.Tail:
-			err = l.endpoint.Send(ofi.Bytes(part.Bytes), 0, l.id)
-		case l.posted == 0 && l.injected < maxInjected && len(part.Bytes) <= tcpcommon.Prefix+injectSize:
-			if err = l.endpoint.Inject(part.Bytes[tcpcommon.Prefix:], 0); err == nil {
-				parts.Pop()
-				l.injected++
-				continue
-			}
-		default:
-			err = l.endpoint.Send(ofi.Registered(part.Bytes[tcpcommon.Prefix:], 0), 0, l.id)
+	for parts, busy := &l.spool.Parts, false; l.posted < parts.Len() && l.news.Err == nil; {
+		count, leads := l.gather(), parts.At(l.posted).Tail
+		if leads && busy && count == 1 {
+			return // in a stream of tails, the next frame is about to join this one
 		}
-		if err != nil {
-			l.fail(err)
+		busy = busy || leads
+		if first := parts.At(0); l.posted == 0 && count == 1 && len(first.Bytes) <= injectSize && l.injected < maxInjected {
+			if !l.accepted(l.endpoint.Inject(first.Bytes, 0)) {
+				return
+			}
+			parts.Pop()
+			l.injected++
+			continue
+		}
+		for i := range count {
+			part := parts.At(l.posted + i)
+			l.vector[i] = buffer(part.Bytes, part.Tail)
+		}
+		if !l.post(ofi.OpSend, l.vector[:count]) {
 			return
 		}
-		l.posted, l.injected, l.unpolled = l.posted+1, 0, true
+		l.messages.Push(count)
+		l.posted, l.injected, l.unpolled = l.posted+count, 0, true
 	}
 }
 
-func (l *link) receive() {
-	into := ofi.Registered(l.spool.Receive[:tcpcommon.Limits.Frame], 0)
-	if l.tail.Len() > 0 {
-		into = ofi.Bytes(l.tail.Bytes())
-	} else if l.resting {
-		l.resting = false
-		pages.Discard(l.spool.Receive)
+// gather returns how many parts make the next message.
+func (l *link) gather() (count int) {
+	parts, room, rides := &l.spool.Parts, tcpcommon.InletSize, true
+	for ; count < len(l.vector) && l.posted+count < parts.Len(); count++ {
+		part := parts.At(l.posted + count)
+		if count > 0 || !part.Tail {
+			if room -= len(part.Bytes); room < 0 || part.Tail && (!rides || len(part.Bytes) > maxRider) {
+				break
+			}
+		}
+		rides = rides && !part.Tail // a message that has a tail is worth its cost
 	}
-	err := l.endpoint.Recv(into, l.id)
-	l.receiving = err == nil
+	return count
+}
+
+// buffer pins a tail. The link's own memory needs nothing.
+func buffer(p []byte, tail bool) ofi.Buffer {
+	if tail {
+		return ofi.Bytes(p)
+	}
+	return ofi.Registered(p, 0)
+}
+
+func (l *link) post(kind ofi.OpKind, vector []ofi.Buffer) bool {
+	op := &l.op[0]
+	op.Kind, op.ID, op.Vector = kind, l.id, vector
+	_, err := l.endpoint.Post(l.op[:])
+	clear(vector)
+	return l.accepted(err)
+}
+
+func (l *link) accepted(err error) bool {
 	l.fail(err)
+	return err == nil
+}
+
+func (l *link) receive() {
+	if l.resting {
+		l.resting = false
+		l.inlet.Rest()
+	}
+	tail, own := l.inlet.Rooms(tcpcommon.InletSize)
+	l.vector[0], l.vector[1] = buffer(tail, true), buffer(own, false)
+	l.receiving = l.post(ofi.OpRecv, l.vector[:2])
 }
 
 // fail records the first fault. A full queue is none.
@@ -113,7 +154,7 @@ func (l *link) completed(c *ofi.Completion) {
 	case c.Kind == ofi.OpSend:
 		l.sent++
 	case c.Len == 0:
-		l.fail(errors.New("the peer sent an empty frame"))
+		l.fail(errors.New("the peer sent an empty message"))
 	default:
 		l.received = c.Len
 	}
@@ -134,45 +175,42 @@ func (l *link) Poll() driver.Status {
 	h.mu.LockLast()
 	h.claim(l)
 	l.sleeper = nil
-	if !l.receiving && l.frame == nil && l.news.Err == nil {
+	if !l.receiving && l.inlet.Hungry() && l.news.Err == nil {
 		l.receive()
 	}
-	l.send()
+	if !l.unpolled {
+		l.send()
+	}
 	l.news.ForOthers, l.unpolled = h.poll(l), false
 	l.collect()
 	status := l.news
 	l.news = driver.Status{Err: status.Err}
 	h.mu.Unlock()
+	l.inlet.Report(&status)
 	return status
 }
 
 // collect takes over what the hub has handed out.
 func (l *link) collect() {
-	for ; l.sent > 0; l.sent, l.posted = l.sent-1, l.posted-1 {
-		if l.spool.Parts.Pop().Tail {
-			l.news.TailsSent++
+	for ; l.sent > 0; l.sent-- {
+		for range l.messages.Pop() {
+			if l.posted--; l.spool.Parts.Pop().Tail {
+				l.news.TailsSent++
+			}
 		}
 	}
-	switch {
-	case l.received == 0:
-		if l.shutDown && l.frame == nil { // a receive posted after the end would wait for ever
-			l.fail(io.EOF)
-		}
-		return
-	case l.tail.Len() == 0:
-		l.frame = l.spool.Receive[:l.received]
-	case l.received == l.tail.Len():
-		l.tail, l.news.TailLanded = driver.Buffer{}, true
-	default:
-		l.fail(fmt.Errorf("the peer sent a tail of %d bytes for one of %d", l.received, l.tail.Len()))
+	if l.received > 0 {
+		l.inlet.Filled(l.received)
+		l.received, l.receiving = 0, false
+	} else if l.shutDown && l.inlet.Hungry() { // a receive posted after the end would wait for ever
+		l.fail(io.EOF)
 	}
-	l.received, l.receiving = 0, false
 }
 
-func (l *link) Next() []byte { return l.frame }
+func (l *link) Next() []byte { return l.inlet.Next() }
 
 // Release leaves the next receive to Poll, which keeps it off the path from a request to its reply.
-func (l *link) Release(tail driver.Buffer) { l.frame, l.tail = nil, tail }
+func (l *link) Release(tail driver.Buffer) { l.inlet.Release(tail) }
 
 func (l *link) Arm(b *bell.Bell) bool {
 	h := l.hub

@@ -22,7 +22,9 @@ type credit struct {
 const (
 	// creditWindow holds 64 KiB of the smallest messages, or two of the largest eager ones.
 	creditWindow = 4 << 20
-	creditStep   = creditWindow / 8
+	// creditStep is worth a record in a frame that leaves anyway, and creditLag a frame of its own.
+	creditStep = creditWindow / 8
+	creditLag  = 3 * creditStep
 	// messageCost stands for what storing a message takes beside its bytes.
 	messageCost = 48
 )
@@ -63,13 +65,17 @@ func (s *Session) charge(size int) error {
 	return nil
 }
 
-// refund accounts for a message that is no longer stored, and reports whether it granted credit.
-func (s *Session) refund(size int) bool {
-	if s.freed += cost(size); s.freed+creditWindow < s.granted+creditStep {
-		return false
+// refund accounts for a message that is no longer stored.
+func (s *Session) refund(size int) {
+	s.freed += cost(size)
+	s.grantFreed(creditLag)
+}
+
+// grantFreed grants what has been freed, if that is at least least, or a step that a stalled peer is waiting for.
+func (s *Session) grantFreed(least uint64) {
+	if limit := s.freed + creditWindow; limit >= s.granted+creditStep && (limit >= s.granted+least || s.wanted > s.granted) {
+		s.grant(limit)
 	}
-	s.grant(s.freed + creditWindow)
-	return true
 }
 
 func (s *Session) grant(limit uint64) {

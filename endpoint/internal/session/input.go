@@ -106,6 +106,7 @@ func (s *Session) handle(r *wire.Record) error {
 		s.limit, s.confirmed = max(s.limit, a[0]), a[1]
 	case wire.Stalled:
 		s.wanted = a[0]
+		s.grantFreed(creditLag)
 		s.relieve()
 	case wire.Put:
 		s.onPut(r)

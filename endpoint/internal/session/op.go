@@ -23,6 +23,7 @@ type op struct {
 
 	wake         chan struct{}
 	swept        <-chan struct{} // its context's, if the sweep watches that
+	parkedAt     instant
 	parked, done bool
 	// pending counts what must end before the caller has its memory back.
 	pending   int
@@ -49,7 +50,7 @@ type op struct {
 	class       wire.Kind
 	tag, ignore uint64
 	dst         driver.Buffer
-	size        int // of the message that matched
+	size        int // of the message that matched; for other ops, of all that they move
 	got         uint64
 	claim       *message // the offer that it pulls
 	stored      *message // for the caller to copy to a GPU

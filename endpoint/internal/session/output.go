@@ -110,7 +110,8 @@ func (s *Session) compactOutbox() {
 
 // flush sends all that the link will take.
 func (s *Session) flush() {
-	if len(s.outbox) > 0 {
+	if len(s.outbox) > 0 || s.unflushed {
+		s.grantFreed(creditStep)
 		s.drainOutbox()
 	}
 	if s.frame != nil {

@@ -12,7 +12,9 @@ type parking struct {
 	woken  int // and not yet running
 
 	ripe      list[op] // done, and not yet woken
-	ripeUntil uint64   // the session's work
+	ripeCount int
+	ripeUntil instant
+	wakeCost  time.Duration // what waking has lately cost the poller
 
 	sweeper   *time.Timer
 	sweepDue  bool
@@ -21,18 +23,21 @@ type parking struct {
 
 const (
 	crowd       = 4
-	sweepPeriod = time.Millisecond
-	longQueue   = 16
-	ripeBytes   = 16 << 20
+	sweepPeriod = 5 * time.Millisecond
+	gatherSize  = 8 << 10
+	wakeShare   = 50 // waking should take a fiftieth of the time
+	maxRipening = time.Millisecond
 )
 
 // park sleeps until o is done or done is closed, or perhaps for less long.
 func (s *Session) park(o *op, done <-chan struct{}, mayBeSwept bool) {
-	if o.swept = nil; done != nil && mayBeSwept && o.inActive.linked() && s.parked+s.woken >= crowd {
+	if o.swept = nil; done != nil && mayBeSwept && o.inActive.linked() && !o.gathers() && s.parked+s.woken >= crowd {
 		o.swept, done = done, nil
 		s.scheduleSweep()
 	}
-	o.parked = true
+	if o.parked = true; o.gathers() {
+		o.parkedAt = now()
+	}
 	s.parked++
 	s.mu.Unlock()
 	woke := true
@@ -60,26 +65,41 @@ func (s *Session) park(o *op, done <-chan struct{}, mayBeSwept bool) {
 	}
 }
 
-// announce wakes the goroutine of an op that is done. Each wake-up has Go rouse another thread,
-// which may take a core from the transfer. So in a long queue of large transfers, whose callers have
-// waited for many others already, the poller gathers a few and wakes them together.
+// gathers reports whether o is so large that its goroutine may be woken together with others.
+func (o *op) gathers() bool { return !o.receiving && o.size >= gatherSize }
+
+// announce wakes the goroutine of an op that is done. Each wake-up has Go rouse another thread, and if no
+// core is idle that takes 20 µs from the transfer. So while other ops keep the link busy, the poller
+// lets a goroutine wait, at most as long again as it has, and then wakes several together.
 func (s *Session) announce(o *op) {
-	if !o.parked || o.lane != &s.large || s.poller == nil || s.parked < longQueue {
+	if !o.parked || !o.gathers() || s.poller == nil {
 		s.unpark(o)
 		return
 	}
 	if s.ripe.empty() {
-		s.ripeUntil = s.work + ripeBytes
+		at := now()
+		s.ripeUntil = at + min(at-o.parkedAt, wakeShare*s.wakeCost, maxRipening)
 	}
 	s.ripe.pushBack(&o.inQueue, o)
+	s.ripeCount++
+}
+
+// ripened reports whether that gathering should end.
+func (s *Session) ripened() bool {
+	return s.ripeCount > 0 && (s.ripeCount >= s.parked-s.parked/8 || s.woken > 0 || now() > s.ripeUntil)
 }
 
 // wakeRipe ends that gathering.
 func (s *Session) wakeRipe() {
+	if s.ripeCount == 0 {
+		return
+	}
+	start := now()
 	for o := range s.ripe.each {
 		o.inQueue.unlink()
 		s.unpark(o)
 	}
+	s.ripeCount, s.wakeCost = 0, max(now()-start, s.wakeCost-s.wakeCost/8)
 }
 
 func (s *Session) unpark(o *op) {

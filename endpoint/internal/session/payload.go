@@ -124,12 +124,13 @@ func (s *Session) enqueue(seg segment) {
 	s.outgoing.Push(seg)
 }
 
-// emitPayloads sends queued segments until it has to wait or has had its turn.
+// emitPayloads sends queued segments until it has to wait or has had its turn. A tail does not end
+// the turn, so that the link can send the next one's frame along with it.
 func (s *Session) emitPayloads() {
 	if s.gather != nil {
 		s.gather.Flush()
 	}
-	for turnEnds := s.work + turnSize; s.outgoing.Len() > 0 && s.work < turnEnds; {
+	for turnEnds := s.work + turnSize; s.outgoing.Len() > 0 && (s.work < turnEnds || s.loans.Len() == 1); {
 		if !s.emit(s.outgoing.At(0)) {
 			return
 		}

@@ -26,7 +26,7 @@ type progress struct {
 	armed   bool
 
 	alarmAt   instant // zero if the alarm is not set
-	busySince instant // from when the alarm has been pushed back without ringing
+	busySince instant // zero unless the program has been calling since the link last slept
 	// eager counts the gaps for which the link is armed after all, because work has lately
 	// had to wait for the alarm.
 	eager     int
@@ -46,7 +46,6 @@ const (
 	eagerGaps    = 128
 	lonelyPeriod = 8
 	busyCalls    = 8
-	manyCalls    = 64
 )
 
 // instant is monotonic time.
@@ -73,10 +72,6 @@ func (s *Session) await(o *op, done <-chan struct{}) bool {
 func (s *Session) lookOut() bool {
 	if s.attended() || !s.ops.active.empty() || s.rest != nil || s.recvErr != nil {
 		return false
-	}
-	if s.calls > manyCalls { // frames keep coming, so the spin may never look at the clock
-		s.remind(now(), !s.holding)
-		s.calls = busyCalls
 	}
 	s.lookout.receiving, s.lookout.done = true, false
 	s.spin(&s.lookout, nil)
@@ -116,14 +111,15 @@ func (s *Session) kick() {
 // remind makes sure that the alarm rings soon. With postpone, it also keeps it from
 // ringing very soon.
 func (s *Session) remind(at instant, postpone bool) {
-	if s.alarmAt == 0 {
+	if s.busySince == 0 {
 		s.busySince = at
 	}
 	span := min(gapAlarm+(at-s.busySince)/8, maxGapAlarm)
+	margin := min(span/2, gapAlarm) // one poll can move a megabyte
 	if at-s.heldAt < 2*gapAlarm {
-		span = packAlarm
+		span, margin = packAlarm, packAlarm/4
 	}
-	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+span/4 {
+	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+margin {
 		s.setAlarm(at, span)
 	}
 }
@@ -148,7 +144,7 @@ func (s *Session) sleep() {
 			return
 		}
 		if !moved && s.armStages() && (s.stalled || s.link.Arm(s.bell)) {
-			s.armed, s.calls, s.sleptAt = true, 0, now()
+			s.armed, s.calls, s.sleptAt, s.busySince = true, 0, now(), 0
 			s.cancelAlarm()
 			return
 		}
@@ -178,6 +174,9 @@ func (s *Session) attend() {
 	s.armed = false
 	if s.poller != nil || s.ended() {
 		return
+	}
+	if s.calls < busyCalls {
+		s.busySince = 0
 	}
 	work, woken := s.work, s.woken
 	if s.poll(&s.idle) && wasArmed {

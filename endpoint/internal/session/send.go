@@ -99,7 +99,7 @@ func (s *Session) send(ctx context.Context, class wire.Kind, tag uint64, local d
 func (s *Session) sendSlowly(ctx context.Context, m send) (int, error) {
 	o := s.newOp()
 	defer s.freeOp(o)
-	o.oneSend[0], o.class = m, m.class
+	o.oneSend[0], o.class, o.size = m, m.class, m.local.Len()
 	o.sends = o.oneSend[:]
 	s.activate(o)
 	s.advance(o)

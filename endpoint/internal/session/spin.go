@@ -72,7 +72,7 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 		if s.ended() {
 			break
 		}
-		if !s.ripe.empty() && (s.work > s.ripeUntil || s.large.ops.empty()) {
+		if s.ripened() {
 			s.wakeRipe()
 		}
 		if o.done || s.woken > 0 {
@@ -93,6 +93,9 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 		}
 	}
 	s.wakeRipe()
+	if pace.looked == 0 && !s.ended() {
+		s.keepTime(o, now())
+	}
 	if pace.counted {
 		spinners.Add(-1)
 	}
@@ -121,11 +124,7 @@ type pace struct {
 // keepPace lets others run when that is due, and reports whether to go on polling.
 func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 	at := now()
-	if s.tail.kind != 0 || s.large.bytes > turnSize { // one poll may outlast it
-		s.cancelAlarm()
-	} else if o != &s.idle && s.alarmAt != 0 {
-		s.remind(at, true)
-	}
+	s.keepTime(o, at)
 	if progressed || p.looked == 0 {
 		p.moved = at
 	}
@@ -160,12 +159,18 @@ func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 	case s.quickPolls:
 		p.stride = quickStride
 	}
-	s.renewSlice(at)
 	p.skip = p.stride
 	return true
 }
 
-// renewSlice begins a new time slice for this goroutine if that is due.
+// keepTime sees to it that neither the alarm nor the end of its time slice interrupts a busy caller.
+func (s *Session) keepTime(o *op, at instant) {
+	if o != &s.idle && s.alarmAt != 0 {
+		s.remind(at, !s.holding)
+	}
+	s.renewSlice(at)
+}
+
 func (s *Session) renewSlice(at instant) {
 	if at-s.scheduledAt > scheduleEvery {
 		s.scheduledAt = at

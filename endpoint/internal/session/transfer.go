@@ -114,7 +114,7 @@ func (s *Session) runPiece(ctx context.Context, kind wire.Kind, remote *mr.Remot
 	if err == nil {
 		o := s.newOp()
 		o.onePiece[0] = piece{kind: kind, local: local, region: uint64(region), offset: uint64(offset)}
-		o.pieces, o.operands = o.onePiece[:], operands
+		o.pieces, o.operands, o.size = o.onePiece[:], operands, size
 		s.activate(o)
 		s.queuePieces(o, size)
 		s.run(ctx, o)

@@ -3,7 +3,6 @@
 package socket
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -14,30 +13,27 @@ import (
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/tcpcommon"
-	"github.com/weft/weft/internal/pages"
 	"github.com/weft/weft/internal/unwind"
 )
 
 // errUnsupported is nil on the systems that have a link.
 var errUnsupported error
 
-// readAhead is how far past the current frame a read goes. What it takes of a tail is copied twice.
+// readAhead is how far past the current frame a read goes.
 const readAhead = 16 << 10
 
-// A link writes each frame behind its 32-bit size, and a tail straight behind its frame.
-// Its socket is not in Go's netpoller: see package bell.
+// A link's socket is not in Go's netpoller: see package bell.
 type link struct {
 	fd        int
 	resources unwind.Stack
 	spool     tcpcommon.Spool
+	inlet     tcpcommon.Inlet
 	bell      *bell.Bell
 	status    driver.Status
 	writeErr  error // held back until what the peer had sent has been read
 
-	vector     [8][]byte // the most that unix.Writev takes without allocating
-	start, end int       // the unread part of spool.Receive
-	tail       []byte    // what is still to land
-	refused    bool      // a Reserve, since when the spool has not emptied
+	vector  [8][]byte // the most that unix.Writev takes without allocating
+	refused bool      // a Reserve, since when the spool has not emptied
 }
 
 func newLink(conn *net.TCPConn) (_ driver.Link, err error) {
@@ -54,7 +50,7 @@ func newLink(conn *net.TCPConn) (_ driver.Link, err error) {
 		return nil, fmt.Errorf("take over a socket: %w", err)
 	}
 	l.resources.Push(func() error { return unix.Close(l.fd) })
-	return l, l.resources.Keep(&l.spool, l.spool.Open())
+	return l, errors.Join(l.resources.Keep(&l.spool, l.spool.Open()), l.resources.Keep(&l.inlet, l.inlet.Open()))
 }
 
 func (l *link) Limits() driver.Limits { return tcpcommon.Limits }
@@ -68,9 +64,7 @@ func (l *link) Reserve(least int) []byte {
 	return room
 }
 
-func (l *link) Commit(size int, tail driver.Buffer) {
-	binary.LittleEndian.PutUint32(l.spool.Commit(size, tail), uint32(size))
-}
+func (l *link) Commit(size int, tail driver.Buffer) { l.spool.Commit(size, tail) }
 
 func (l *link) Flush() bool {
 	parts := &l.spool.Parts
@@ -108,26 +102,24 @@ func (l *link) Poll() driver.Status {
 	if l.spool.Parts.Len() > 0 && l.Flush() || l.refused && l.spool.Parts.Len() == 0 {
 		l.status.Moved, l.refused = true, false
 	}
-	if l.tail != nil {
-		l.landed(l.read(l.tail))
-	}
-	if l.tail == nil {
-		l.fill()
+	for l.inlet.Hungry() && l.status.Err == nil && l.read() {
 	}
 	status := l.status
 	l.status = driver.Status{Err: status.Err}
+	l.inlet.Report(&status)
 	return status
 }
 
-func (l *link) read(p []byte) int {
-	if l.status.Err != nil {
-		return 0
-	}
-	n, err := unix.Read(l.fd, p)
+// read reports whether more bytes may be waiting.
+func (l *link) read() bool {
+	tail, own := l.inlet.Rooms(readAhead)
+	l.vector[0], l.vector[1] = tail, own
+	n, err := unix.Readv(l.fd, l.vector[:2])
+	l.vector[0] = nil
 	switch {
 	case n > 0:
 		l.status.Moved = true
-		return n
+		l.inlet.Filled(n)
 	case err == nil:
 		l.status.Err = io.EOF
 	case err == unix.EAGAIN:
@@ -135,61 +127,15 @@ func (l *link) read(p []byte) int {
 	case err != unix.EINTR:
 		l.status.Err = err
 	}
-	return 0
+	return n == len(tail)+len(own)
 }
 
-func (l *link) landed(n int) {
-	if l.tail = l.tail[n:]; len(l.tail) == 0 {
-		l.tail, l.status.TailLanded, l.status.Moved = nil, true, true
-	}
-}
+func (l *link) Next() []byte { return l.inlet.Next() }
 
-// frameEnd returns where the current frame ends, as far as is known.
-func (l *link) frameEnd() int {
-	if l.end-l.start < tcpcommon.Prefix {
-		return l.start + tcpcommon.Prefix + 1
-	}
-	size := binary.LittleEndian.Uint32(l.spool.Receive[l.start:])
-	if size == 0 || size > uint32(tcpcommon.Limits.Frame) {
-		l.status.Err, l.end = fmt.Errorf("the peer sent a frame of %d bytes", size), l.start
-		return l.frameEnd()
-	}
-	return l.start + tcpcommon.Prefix + int(size)
-}
-
-// fill reads towards the end of the current frame.
-func (l *link) fill() {
-	for l.frameEnd() > l.end {
-		if l.start > 0 {
-			l.start, l.end = 0, copy(l.spool.Receive, l.spool.Receive[l.start:l.end])
-		}
-		n := l.read(l.spool.Receive[l.end : l.frameEnd()+readAhead])
-		if l.end += n; n == 0 {
-			return
-		}
-	}
-	l.status.Moved = true
-}
-
-func (l *link) Next() []byte {
-	if end := l.frameEnd(); end <= l.end && l.tail == nil && !l.status.TailLanded {
-		return l.spool.Receive[l.start+tcpcommon.Prefix : end]
-	}
-	return nil
-}
-
-func (l *link) Release(tail driver.Buffer) {
-	l.start = l.frameEnd()
-	if tail.Len() > 0 {
-		l.tail = tail.Bytes()
-		n := copy(l.tail, l.spool.Receive[l.start:l.end])
-		l.start += n
-		l.landed(n)
-	}
-}
+func (l *link) Release(tail driver.Buffer) { l.inlet.Release(tail) }
 
 func (l *link) Arm(b *bell.Bell) bool {
-	if l.status != (driver.Status{}) || l.writeErr != nil || l.Next() != nil || l.refused && l.spool.Parts.Len() == 0 {
+	if l.status != (driver.Status{}) || l.writeErr != nil || !l.inlet.Hungry() || l.refused && l.spool.Parts.Len() == 0 {
 		return false
 	}
 	interest := bell.Readable
@@ -203,9 +149,7 @@ func (l *link) Arm(b *bell.Bell) bool {
 
 func (l *link) Rest() {
 	l.spool.Rest()
-	if l.start == l.end {
-		pages.Discard(l.spool.Receive)
-	}
+	l.inlet.Rest()
 }
 
 func (l *link) Close() error {

@@ -15,7 +15,7 @@ import (
 )
 
 // Limits suit a socket: a system call costs as much as copying tens of kilobytes.
-var Limits = driver.Limits{Frame: 256<<10 + 128, MinTail: 128 << 10, MaxTail: 1 << 20, Window: 4 << 20}
+var Limits = driver.Limits{Frame: 256<<10 + 128, MinTail: 64 << 10, MaxTail: 1 << 20, Window: 4 << 20}
 
 // Interfaces finds the network interfaces that a driver may use.
 type Interfaces struct {
