@@ -69,13 +69,6 @@ func startingUpTo(list []extent, addr uintptr) int {
 	return low
 }
 
-func (x *index) find(p []byte) *Region {
-	if list := x.list.Load(); list != nil {
-		return search(*list, p)
-	}
-	return nil
-}
-
 func search(list []extent, p []byte) *Region {
 	start := address(p)
 	if len(list) == 0 || len(p) == 0 || start < list[0].start {

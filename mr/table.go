@@ -125,10 +125,14 @@ func (t *Table) Borrow(id ID, b Borrower) *Region {
 // Find returns a region that an operation on p must [Region.Hold], or whose keys it can
 // use, or nil. Memory from any table's Alloc is found even shortly after its Close.
 func (t *Table) Find(p []byte) *Region {
-	if r := allocated.find(p); r != nil {
-		return r
+	for _, x := range [...]*index{&allocated, &t.index} {
+		if list := x.list.Load(); list != nil {
+			if r := search(*list, p); r != nil {
+				return r
+			}
+		}
 	}
-	return t.index.find(p)
+	return nil
 }
 
 // Owns reports whether r was made by t.

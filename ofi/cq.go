@@ -46,7 +46,7 @@ type CQ struct {
 // OpenCQ opens a completion queue. It has a wait descriptor unless that is declined or
 // the provider has none, as with shm.
 func (d *Domain) OpenCQ(config CQConfig) (*CQ, error) {
-	q := &CQ{domain: d, mu: &d.mu}
+	q := &CQ{domain: d, mu: &d.mu, reaped: make([]fi.Completion, fi.MaxCompletions)}
 	if d.info.Threading == ThreadSafe {
 		q.mu = &q.own
 	}
@@ -81,26 +81,15 @@ func (d *Domain) OpenCQ(config CQConfig) (*CQ, error) {
 // Poll moves data, fills the start of out with completions and returns their number,
 // without blocking. With an empty out it only moves data. An operation's failure is in
 // its Completion; the error is the queue's own.
-func (q *CQ) Poll(out []Completion) (int, error) {
+func (q *CQ) Poll(out []Completion) (n int, err error) {
 	q.mu.Lock()
-	n, err := q.poll(out)
-	q.mu.Unlock()
-	if err != nil {
-		return n, q.domain.info.wrap("poll completion queue", err)
-	}
-	return n, nil
-}
-
-func (q *CQ) poll(out []Completion) (n int, err error) {
-	if q.gate.Closed() {
-		return 0, ErrClosed
-	}
-	for {
-		want := min(len(out)-n, fi.MaxCompletions)
-		if len(q.reaped) < want {
-			q.reaped = make([]fi.Completion, want)
+	for got := fi.MaxCompletions; got == fi.MaxCompletions && err == nil; {
+		if q.gate.Closed() {
+			err = ErrClosed
+			break
 		}
-		got, empty, err := q.native.Poll(q.reaped[:want])
+		var empty bool
+		got, empty, err = q.native.Poll(q.reaped[:min(len(out)-n, fi.MaxCompletions)])
 		for i := range got {
 			if q.table.complete(&q.reaped[i], &out[n]) {
 				if number := q.reaped[i].ProviderErrno; number != 0 {
@@ -112,10 +101,15 @@ func (q *CQ) poll(out []Completion) (n int, err error) {
 		if empty && q.table.orphans > 0 {
 			n += q.table.cancelOrphans(out[n:])
 		}
-		if got < fi.MaxCompletions || n == len(out) {
-			return n, err
+		if n == len(out) {
+			break
 		}
 	}
+	q.mu.Unlock()
+	if err != nil {
+		return n, q.domain.info.wrap("poll completion queue", err)
+	}
+	return n, nil
 }
 
 // explained adds a card's own reason to err, which is often no more than EIO.
@@ -139,13 +133,11 @@ func (q *CQ) Wait(ctx context.Context, out []Completion) (n int, err error) {
 	if len(out) == 0 {
 		return 0, q.domain.info.wrap(op, invalid("no room for one"))
 	}
-	err = q.wait.await(ctx, func() (_ bool, err error) {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		n, err = q.poll(out)
-		return n > 0, err
+	waitErr := q.wait.await(ctx, func() (bool, error) {
+		n, err = q.Poll(out)
+		return n > 0 || err != nil, nil
 	}, q.tryWait)
-	return n, q.domain.info.wrap(op, err)
+	return n, cmp.Or(err, q.domain.info.wrap(op, waitErr))
 }
 
 // Descriptor returns the wait descriptor, if there is one, for callers that sleep by

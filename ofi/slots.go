@@ -79,10 +79,9 @@ func (t *slotTable) find(context uint64) (int, bool) {
 // complete turns a native completion into the caller's, and frees its slot. It reports
 // whether there is anything to tell: net's RDM endpoints also report Silent successes.
 func (t *slotTable) complete(native *fi.Completion, c *Completion) bool {
-	*c = Completion{
-		Len: int(native.Len), Tag: native.Tag, Data: native.Data, Source: Peer(native.Source),
-		HasData: native.Flags&fi.RemoteCQData != 0, PeerWrite: native.Flags&fi.RemoteWrite != 0,
-	}
+	c.ID, c.Kind, c.Err = 0, 0, nil // set in place, since a copy would wait for these very stores
+	c.Len, c.Tag, c.Data, c.Source = int(native.Len), native.Tag, native.Data, Peer(native.Source)
+	c.HasData, c.PeerWrite = native.Flags&fi.RemoteCQData != 0, native.Flags&fi.RemoteWrite != 0
 	if native.Errno != 0 {
 		c.Err = fi.ErrorOf(int(native.Errno))
 	}

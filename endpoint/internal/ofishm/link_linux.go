@@ -12,8 +12,11 @@ import (
 	"github.com/weft/weft/ofi"
 )
 
-// sizeField starts each message. The frame follows it if it fits, and else lies in its slot.
-const sizeField = 4
+// An announcement starts each message: the frame's size, and how many frames its sender has reaped,
+// in 32 bits each. The frame follows if it fits, and else lies in its slot.
+const announcementSize = 8
+
+var little = binary.LittleEndian
 
 type link struct {
 	mine, theirs files
@@ -27,12 +30,16 @@ type link struct {
 	committed, injected, freed uint64
 	sizes                      [slots]int
 	refused                    bool
+	// alone means that the peer has reaped every frame, and so keeps out of its queue until the next
+	// is counted. That one needs no guard, which saves a request and its reply two cache misses each.
+	alone bool
 
 	// Frames coming in.
-	arrived, released, reposted uint64
-	lengths                     [slots]int // of their messages
-	completions                 [slots]ofi.Completion
-	asleep                      bool
+	arrived, released uint64
+	lengths           [slots]int // of their messages
+	completions       [slots]ofi.Completion
+	asleep            bool
+	greeting          bool // the provider has messages of its own to take in
 }
 
 func (l *link) Address() []byte { return nil }
@@ -51,13 +58,12 @@ func (l *link) Connect(ctx context.Context, _ []byte) (_ driver.Link, err error)
 		return nil, err
 	}
 	l.Commit(len(l.Reserve(1)[:1]), driver.Buffer{})
+	l.greeting = true
 	err = driver.Retry(ctx, func() (bool, error) {
-		if l.in.enter() {
-			l.reap()
-		}
+		l.Poll()
 		return l.Flush() && l.Next() != nil, l.err
 	})
-	if err != nil {
+	if l.greeting = false; err != nil {
 		return nil, err
 	}
 	l.Release(driver.Buffer{})
@@ -100,43 +106,56 @@ func (l *link) Flush() bool {
 	if l.injected == l.committed {
 		return true
 	}
-	if l.err != nil || !l.out.enter() {
+	if l.err != nil {
 		return false
 	}
-	before := l.injected
-	for ; l.injected < l.committed; l.injected++ {
-		size := l.sizes[l.injected%slots]
-		message := binary.LittleEndian.AppendUint32(l.port.outgoing(), uint32(size))
-		if sizeField+size <= messageSize {
-			message = append(message, l.out.slot(l.injected)[:size]...)
+	before, held := l.injected, uint64(0)
+	if !l.alone {
+		held = guardHeld
+	}
+	for free := l.alone || l.out.enter(); free && l.injected < l.committed; l.injected++ {
+		size, message := l.sizes[l.injected%slots], l.out.message(l.injected)
+		little.PutUint64(message, l.arrived<<32|uint64(size))
+		if announcementSize+size > messageSize {
+			size = 0
 		}
-		if err := l.port.send(message); err != nil {
+		if err := l.port.send(message[:announcementSize+size]); err != nil {
 			if err != ofi.ErrAgain {
 				l.err = err
 			}
 			break
 		}
 	}
-	if l.out.leave(l.injected - before) {
-		l.out.guard.And(^uint64(guardAsleep))
-		l.out.wake()
-	}
+	l.out.leave(l.injected-before, held)
+	l.alone = false
 	return l.injected == l.committed
 }
 
-func (l *link) Poll() driver.Status {
+func (l *link) Poll() (status driver.Status) {
 	if l.asleep {
 		l.asleep = false
 		l.in.guard.And(^uint64(guardAsleep))
 	}
-	moved := l.injected != l.committed && l.Flush()
+	status.Moved = l.injected != l.committed && l.Flush()
 	if l.refused && !l.full() {
-		l.refused, moved = false, true
+		l.refused, status.Moved = false, true
 	}
-	if l.announced(l.in.guard.Load()) && l.in.enter() {
-		l.reap()
+	// Receives are best posted while there is nothing else to do.
+	announced := l.announced(l.in.guard.Load()) || l.greeting
+	if unposted := l.released + receives - l.port.posted; unposted > 0 && (!announced || unposted >= slots) && l.err == nil {
+		l.err = l.port.receive(l.released)
 	}
-	return driver.Status{Err: l.err, Moved: moved || l.arrived != l.released}
+	if announced && l.err == nil {
+		var n int
+		if l.in.reading.Store(true); l.in.guard.Load()&guardHeld == 0 {
+			n, l.err = l.port.queue.Poll(l.completions[:slots-(l.arrived-l.released)])
+		}
+		l.in.reading.Store(false)
+		l.unblockPeer()
+		l.reaped(l.completions[:n])
+	}
+	status.Err, status.Moved = l.err, status.Moved || l.arrived != l.released
+	return status
 }
 
 // announced reports whether the guard is free and counts frames that have not been reaped.
@@ -144,22 +163,15 @@ func (l *link) announced(guard uint64) bool {
 	return guard&guardHeld == 0 && guard/guardFrame != l.arrived
 }
 
-// reap takes messages from the provider, and gives up the guard, which the caller holds.
-func (l *link) reap() {
-	for ; l.reposted < l.released&^(slots-1) && l.err == nil; l.reposted++ {
-		l.err = l.port.receive(l.reposted + receives)
-	}
-	n, err := l.port.queue.Poll(l.completions[:slots-(l.arrived-l.released)])
-	l.in.leave(0)
-	l.unblockPeer()
-	for i := 0; i < n && err == nil; i++ {
-		if err = l.completions[i].Err; err == nil {
-			l.lengths[l.arrived%slots] = l.completions[i].Len
-			l.arrived++
+func (l *link) reaped(completions []ofi.Completion) {
+	for i := range completions {
+		if err := completions[i].Err; err != nil {
+			l.err = err
+			return
 		}
-	}
-	if l.err == nil {
-		l.err = err
+		l.lengths[l.arrived%slots] = completions[i].Len
+		l.alone = little.Uint32(l.port.buffer(l.arrived)[4:]) == uint32(l.committed)
+		l.arrived++
 	}
 }
 
@@ -175,10 +187,10 @@ func (l *link) Next() []byte {
 		return nil
 	}
 	message := l.port.buffer(l.released)
-	switch size, length := int(binary.LittleEndian.Uint32(message)), l.lengths[l.released%slots]; {
-	case size > 0 && length == sizeField+size:
-		return message[sizeField:length]
-	case size > 0 && size <= slotSize && length == sizeField:
+	switch size, length := int(little.Uint32(message)), l.lengths[l.released%slots]; {
+	case size > 0 && length == announcementSize+size:
+		return message[announcementSize:length]
+	case size > 0 && size <= slotSize && length == announcementSize:
 		return l.in.slot(l.released)[:size]
 	default:
 		l.err = fmt.Errorf("the peer announced a frame of %d bytes in a message of %d", size, length)
@@ -198,7 +210,7 @@ func (l *link) Arm(b *bell.Bell) bool {
 	l.in.drainFIFO()
 	if l.refused || l.injected != l.committed {
 		l.out.blocked.Store(true)
-		if l.refused && !l.full() || l.injected != l.committed && l.out.guard.Load()&guardHeld == 0 {
+		if l.refused && !l.full() || l.injected != l.committed && !l.out.reading.Load() {
 			return false
 		}
 	}

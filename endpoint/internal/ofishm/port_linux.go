@@ -12,7 +12,7 @@ import (
 const (
 	// messageSize fits in the provider's command queue, its quickest path.
 	messageSize = 192
-	// receives are posted again half at a time, so that one is there for every slot.
+	// receives lets half wait to be posted again, while one is still there for every slot.
 	receives  = 2 * slots
 	queueSize = 2 * receives
 	// providerSpace covers the part of the provider's file that such messages touch.
@@ -26,14 +26,16 @@ type port struct {
 	endpoint  *ofi.Endpoint
 	peer      ofi.Peer
 	canInject bool
-	buffers   []byte // those of the receives, and then one to send from
+	buffers   []byte
+	receives  [receives]ofi.Op
+	posted    uint64 // receives, counted from the start
 }
 
 func address(f files) ofi.Address { return ofi.NamedAddress("fi_ns://" + string(f)) }
 
 func (p *port) open(fabric *ofi.Fabric, info *ofi.Info, mine files, resources *unwind.Stack) (err error) {
 	p.canInject = info.InjectSize >= messageSize
-	if p.buffers, err = pages.Map((receives + 1) * messageSize); err != nil {
+	if p.buffers, err = pages.Map(receives * messageSize); err != nil {
 		return err
 	}
 	resources.Push(func() error { return pages.Unmap(p.buffers) })
@@ -55,23 +57,30 @@ func (p *port) open(fabric *ofi.Fabric, info *ofi.Info, mine files, resources *u
 	if err != nil {
 		return err
 	}
-	err = errors.Join(trim(file, mine), reserve(int(file.Fd()), providerSpace), file.Close())
-	for message := uint64(0); message < receives && err == nil; message++ {
-		err = p.receive(message)
+	if err := errors.Join(trim(file, mine), reserve(int(file.Fd()), providerSpace), file.Close()); err != nil {
+		return err
 	}
-	return err
+	for i := range p.receives {
+		p.receives[i] = ofi.Op{Kind: ofi.OpRecv, Buffer: ofi.Registered(p.buffer(uint64(i)), 0), Peer: ofi.AnyPeer}
+	}
+	return p.receive(0)
 }
 
 func (p *port) buffer(message uint64) []byte {
 	return p.buffers[message%receives*messageSize:][:messageSize]
 }
 
-func (p *port) receive(message uint64) error {
-	return p.endpoint.Recv(ofi.Registered(p.buffer(message), 0), message)
+// receive posts every buffer that the first released messages leave free. It takes no lock that the peer does.
+func (p *port) receive(released uint64) error {
+	for p.posted < released+receives {
+		first := p.posted % receives
+		n, err := p.endpoint.Post(p.receives[first:min(first+released+receives-p.posted, receives)])
+		if p.posted += uint64(n); err != nil {
+			return err
+		}
+	}
+	return nil
 }
-
-// outgoing returns the empty buffer in which to build a message for send.
-func (p *port) outgoing() []byte { return p.buffers[receives*messageSize:][:0] }
 
 // send copies message to the peer's queue before it returns, as the provider does with any that small.
 func (p *port) send(message []byte) error {

@@ -18,19 +18,24 @@ const (
 	// A string copy is slow if it moves bytes just a little way up within their page. So no slot starts
 	// close to the start of a page, where callers' buffers mostly do.
 	headerSize = 1024
-	windowSize = headerSize + slots*slotSize
+	slotPitch  = slotSize + 64 // leaves room for an announcement before each
+	windowSize = headerSize + slots*slotPitch
 )
 
 // A header is the start of a window. Each word has a pair of cache lines to itself.
 type header struct {
-	// guard admits one side at a time to the provider's queue of the window's owner,
-	// counts the frames put there, and says whether the owner sleeps.
+	// guard says that the sender is in the provider's queue of the window's owner, or wants to
+	// be; counts the frames put there; and says whether the owner sleeps.
 	guard atomic.Uint64
 	_     [120]byte
+	// reading says that the owner is in that queue. Each side sets its own flag and then looks at the
+	// other's, and if both are set the owner gives way.
+	reading atomic.Bool
+	_       [124]byte
 	// released counts the frames that the owner has finished with.
 	released atomic.Uint64
 	_        [120]byte
-	// blocked says that the sender sleeps until the guard or a slot is free.
+	// blocked says that the sender sleeps until the owner has left the queue, or a slot is free.
 	blocked atomic.Bool
 }
 
@@ -90,30 +95,33 @@ func (w *window) open(f files, resources *unwind.Stack) error {
 	return nil
 }
 
-func (w *window) slot(frame uint64) []byte {
-	return w.memory[headerSize+frame%slots*slotSize:][:slotSize]
+// message returns the room for a frame's announcement, and behind that its slot.
+func (w *window) message(frame uint64) []byte {
+	return w.memory[headerSize+frame%slots*slotPitch-announcementSize:][:announcementSize+slotSize]
 }
+
+func (w *window) slot(frame uint64) []byte { return w.message(frame)[announcementSize:] }
 
 // guardTries is about a microsecond's worth, which outlasts a peer that is running.
 const guardTries = 2000
 
-// enter takes the guard, unless the other side keeps it.
+// enter takes the guard for the sender, and reports whether the owner is out of its way. Leave must follow.
 func (w *window) enter() bool {
-	// Setting the bit fetches the line for writing at once. A look first would fetch it twice.
-	if w.guard.Or(guardHeld)&guardHeld == 0 {
-		return true
-	}
+	w.guard.Or(guardHeld)
 	for range guardTries {
-		if w.guard.Load()&guardHeld == 0 && w.guard.Or(guardHeld)&guardHeld == 0 {
+		if !w.reading.Load() {
 			return true
 		}
 	}
 	return false
 }
 
-// leave gives the guard up, counts frames, and reports whether the owner sleeps.
-func (w *window) leave(frames uint64) (asleep bool) {
-	return w.guard.Add(frames*guardFrame-guardHeld)&guardAsleep != 0
+// leave counts frames, gives the guard up if it is held, and wakes the owner if that sleeps.
+func (w *window) leave(frames, held uint64) {
+	if w.guard.Add(frames*guardFrame-held)&guardAsleep != 0 {
+		w.guard.And(^uint64(guardAsleep))
+		w.wake()
+	}
 }
 
 // wake rings the owner.

@@ -45,7 +45,7 @@ func (*idleLink) Close() error                 { return nil }
 func (*idleLink) Native() driver.Ops           { return driver.Put | driver.Get }
 
 func (l *idleLink) Poll() driver.Status {
-	status := driver.Status{TailLanded: l.landing, Moved: l.landing || len(l.results) > 0}
+	status := driver.Status{Events: driver.Events{TailLanded: l.landing, Moved: l.landing || len(l.results) > 0}}
 	l.landing = false
 	l.polls++
 	return status

@@ -24,7 +24,6 @@ func (*idleCard) Limits() driver.Limits {
 }
 func (c *idleCard) Reserve(int) []byte                     { return c.room }
 func (*idleCard) Flush() bool                              { return true }
-func (c *idleCard) Poll() driver.Status                    { return driver.Status{Moved: !c.Arm(nil)} }
 func (c *idleCard) Next() []byte                           { return c.answer }
 func (c *idleCard) Release(driver.Buffer)                  { c.answer = nil }
 func (c *idleCard) Arm(*bell.Bell) bool                    { return c.answer == nil && len(c.finished) == 0 }
@@ -33,6 +32,10 @@ func (*idleCard) Close() error                             { return nil }
 func (*idleCard) Native() driver.Ops                       { return driver.Put | driver.Get }
 func (*idleCard) Expose(*mr.Region) ([]byte, error)        { return nil, nil }
 func (*idleCard) Import([]byte) (driver.RemoteKeys, error) { return driver.RemoteKeys{{}}, nil }
+
+func (c *idleCard) Poll() driver.Status {
+	return driver.Status{Events: driver.Events{Moved: !c.Arm(nil)}}
+}
 
 func (c *idleCard) Commit(size int, _ driver.Buffer) {
 	var r wire.Record

@@ -33,10 +33,11 @@ func cost(size int) uint64 { return uint64(size) + messageCost }
 
 // affords reports whether a message of size bytes may be sent now, and asks for credit if not.
 func (s *Session) affords(size int) bool {
-	need := s.spent + cost(size)
-	if need <= s.limit {
-		return true
-	}
+	return s.spent+cost(size) <= s.limit || s.askFor(s.spent+cost(size))
+}
+
+// askFor reports false.
+func (s *Session) askFor(need uint64) bool {
 	if s.asked <= s.limit {
 		s.asked = need
 		s.stats.CreditStalls++
@@ -67,8 +68,9 @@ func (s *Session) charge(size int) error {
 
 // refund accounts for a message that is no longer stored.
 func (s *Session) refund(size int) {
-	s.freed += cost(size)
-	s.grantFreed(creditLag)
+	if s.freed += cost(size); s.freed+creditWindow >= s.granted+creditStep {
+		s.grantFreed(creditLag)
+	}
 }
 
 // grantFreed grants what has been freed, if that is at least least, or a step that a stalled peer is waiting for.

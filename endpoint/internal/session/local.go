@@ -5,16 +5,15 @@ import (
 	"github.com/weft/weft/mr"
 )
 
-// hold returns the buffer for p, and keeps a region that it lies in from being freed until letGo.
-func (s *Session) hold(p []byte) (driver.Buffer, error) {
-	region := s.config.Table.Find(p)
-	if region != nil && !region.Hold() {
-		if !region.Registered() {
-			return driver.Buffer{}, mr.ErrClosed
-		}
-		region = nil // p is still the caller's
+// hold returns the region that p lies in, if any, and keeps it from being freed until letGo.
+func (s *Session) hold(p []byte) (*mr.Region, error) {
+	switch region := s.config.Table.Find(p); {
+	case region == nil || region.Hold():
+		return region, nil
+	case region.Registered():
+		return nil, nil // p is still the caller's
 	}
-	return driver.Host(p, region), nil
+	return nil, mr.ErrClosed
 }
 
 // holdSpan is hold for a span.
@@ -33,8 +32,8 @@ func spanBuffer(span mr.Span) (driver.Buffer, error) {
 	return driver.Whole(span.Region).Slice(span.Offset, span.Length), nil
 }
 
-func letGo(local driver.Buffer) {
-	if local.Region != nil {
-		local.Region.Release()
+func letGo(region *mr.Region) {
+	if region != nil {
+		region.Release()
 	}
 }

@@ -3,6 +3,8 @@ package session
 import (
 	"runtime"
 	"time"
+
+	"github.com/weft/weft/endpoint/internal/driver"
 )
 
 // Who makes progress. At any time one of these holds:
@@ -68,14 +70,9 @@ func (s *Session) await(o *op, done <-chan struct{}) bool {
 	return o.done
 }
 
-// lookOut waits a little for a frame, if nothing else is going on, and reports whether one came.
-func (s *Session) lookOut() bool {
-	if s.attended() || !s.ops.active.empty() || s.rest != nil || s.recvErr != nil {
-		return false
-	}
-	s.lookout.receiving, s.lookout.done = true, false
-	s.spin(&s.lookout, nil)
-	return s.lookout.done && !s.ended()
+// mayLookOut reports whether nothing else is going on, so that a receive may be the lookout.
+func (s *Session) mayLookOut() bool {
+	return !s.attended() && s.ops.active.empty() && s.rest == nil && s.recvErr == nil
 }
 
 func (s *Session) attended() bool { return s.poller != nil || s.woken > 0 || s.ended() }
@@ -220,23 +217,29 @@ func (s *Session) poll(o *op) bool {
 		return false
 	}
 	s.armed = false
-	// A receive that finds its message waiting leaves packed output alone: its caller has a
-	// backlog to answer, and will add to it.
-	packing := s.holding && o.receiving
-	moved := !packing && s.push()
+	moved := !s.packing(o) && s.push()
 	work := s.work
 	heard, err := s.hear(o)
+	return s.respond(o, work, heard, err) || moved
+}
+
+// packing reports whether output waits until o has looked for its message. If that is there already, its
+// caller has a backlog to answer, and will add to the output.
+func (s *Session) packing(o *op) bool { return s.holding && o.receiving }
+
+// respond ends a round in which hearing began at work, and reports whether there was progress.
+func (s *Session) respond(o *op, work uint64, heard bool, err error) bool {
 	if err == nil && s.work != work && !o.done && s.woken == 0 {
 		err = s.hearMore(o, work+smallOp)
 	}
-	switch {
+	switch packing := s.packing(o); {
 	case err != nil:
 		s.conclude(err)
 	case o.done && (packing || o == &s.lookout):
 	case packing || heard:
-		moved = s.push() || moved
+		return s.push() || heard
 	}
-	return moved || heard || err != nil
+	return heard || err != nil
 }
 
 // hearMore reads on while small requests keep coming, so that one frame answers them all. That
@@ -261,10 +264,15 @@ func (s *Session) hear(o *op) (heard bool, err error) {
 			return heard, err
 		}
 	}
-	status := s.link.Poll()
+	more, err := s.takeIn(o, s.link.Poll())
+	return heard || more, err
+}
+
+// takeIn is the part of hear that follows the link's Poll.
+func (s *Session) takeIn(o *op, status driver.Status) (heard bool, err error) {
 	s.forOthers = status.ForOthers
 	if !status.Moved && status.Err == nil && !s.staging() {
-		return heard, nil
+		return false, nil
 	}
 	s.tailsSent(status.TailsSent)
 	if status.TailLanded {
@@ -279,7 +287,7 @@ func (s *Session) hear(o *op) (heard bool, err error) {
 	if err == nil && !s.unread {
 		err = status.Err
 	}
-	return heard || status.Moved || settled || read, err
+	return status.Moved || settled || read, err
 }
 
 // push turns waiting work into frames and sends them. It reports whether it got anywhere.

@@ -26,56 +26,64 @@ type Match struct {
 }
 
 // Recv receives one message into p and returns its size and tag. Of the stream it reads what there is.
-func (s *Session) Recv(ctx context.Context, want Match, p []byte) (int, uint64, error) {
-	dst, err := s.hold(p)
-	if err != nil {
-		return 0, 0, s.refused(Recvs, err)
+func (s *Session) Recv(ctx context.Context, want Match, p []byte) (n int, tag uint64, err error) {
+	region, err := s.hold(p)
+	if err == nil {
+		err = ctx.Err()
 	}
-	n, tag, err := s.recv(ctx, want, dst, false)
-	letGo(dst)
+	s.mu.Lock()
+	if err == nil {
+		s.calls++
+		var ready bool
+		if n, tag, ready = s.takeReady(want, p); !ready && s.inbox.classes[want.Class].empty() && s.mayLookOut() {
+			s.lookout.receiving, s.lookout.done = true, false
+			if s.spin(&s.lookout, nil); s.lookout.done {
+				if n, tag, ready = s.takeReady(want, p); ready {
+					s.leave()
+				}
+			}
+		}
+		if !ready {
+			n, tag, err = s.recvSlowly(ctx, want, driver.Host(p, region))
+		}
+		if want.Class == wire.Stream && err == nil {
+			n += s.readMore(p[n:])
+		}
+	}
+	s.stats.count(Recvs, n, err)
+	s.mu.Unlock()
+	letGo(region)
 	return n, tag, err
 }
 
 // RecvSpan is Recv for memory of either kind.
-func (s *Session) RecvSpan(ctx context.Context, want Match, span mr.Span) (int, uint64, error) {
+func (s *Session) RecvSpan(ctx context.Context, want Match, span mr.Span) (n int, tag uint64, err error) {
 	dst, err := holdSpan(span)
 	if err != nil {
 		return 0, 0, s.refused(Recvs, err)
 	}
-	defer letGo(dst)
-	return s.recv(ctx, want, dst, dst.OnGPU())
-}
-
-func (s *Session) recv(ctx context.Context, want Match, dst driver.Buffer, onGPU bool) (n int, tag uint64, err error) {
-	if err := ctx.Err(); err != nil {
-		return 0, 0, s.refused(Recvs, err)
+	defer letGo(dst.Region)
+	if !dst.OnGPU() {
+		return s.Recv(ctx, want, dst.Bytes())
 	}
 	s.mu.Lock()
-	s.calls++
-	var ready bool
-	if !onGPU {
-		n, tag, ready = s.takeReady(want, dst.Bytes())
-	}
-	if !ready && !onGPU && s.inbox.classes[want.Class].empty() && s.lookOut() {
-		if n, tag, ready = s.takeReady(want, dst.Bytes()); ready {
-			s.leave()
-		}
-	}
-	if !ready {
+	defer s.mu.Unlock()
+	if err = ctx.Err(); err == nil {
+		s.calls++
 		n, tag, err = s.recvSlowly(ctx, want, dst)
 	}
-	if want.Class == wire.Stream && err == nil {
-		n += s.readMore(dst.Bytes()[n:])
-	}
 	s.stats.count(Recvs, n, err)
-	s.mu.Unlock()
 	return n, tag, err
 }
 
 // takeReady receives a message that is stored or is next in the frame, if p holds it.
 func (s *Session) takeReady(want Match, p []byte) (n int, tag uint64, ok bool) {
+	var m *message
+	if !s.inbox.classes[want.Class].empty() {
+		m = s.inbox.find(want.Class, want.Tag, want.Ignore)
+	}
 	granted := s.granted
-	if m := s.inbox.find(want.Class, want.Tag, want.Ignore); m != nil {
+	if m != nil {
 		if m.onOffer() || m.size > len(p) && want.Class != wire.Stream {
 			return 0, 0, false
 		}

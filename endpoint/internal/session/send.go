@@ -15,7 +15,7 @@ import (
 // How a message leaves depends on its size.
 const (
 	// Up to outboxSize it is packed in the outbox.
-	outboxSize = 1 << 10
+	outboxSize = 4 << 10
 	// Up to copySize it is copied at once, even if the link is full.
 	copySize = 64 << 10
 	// Up to eagerSize it follows a Begin as fast as the link takes it. Beyond that it is
@@ -46,12 +46,12 @@ type sender struct {
 
 // Send sends p as one message, or as bytes of the stream. It returns how many were sent.
 func (s *Session) Send(ctx context.Context, class wire.Kind, tag uint64, p []byte) (int, error) {
-	local, err := s.hold(p)
+	region, err := s.hold(p)
 	if err != nil {
 		return 0, s.refused(Sends, err)
 	}
-	n, err := s.send(ctx, class, tag, local)
-	letGo(local)
+	n, err := s.send(ctx, class, tag, driver.Host(p, region))
+	letGo(region)
 	return n, err
 }
 
@@ -61,7 +61,7 @@ func (s *Session) SendSpan(ctx context.Context, class wire.Kind, tag uint64, spa
 	if err != nil {
 		return s.refused(Sends, err)
 	}
-	defer letGo(local)
+	defer letGo(local.Region)
 	if local.OnGPU() && local.Len() <= copySize { // must not have to wait for its receiver
 		m := newMessage(local.Len())
 		defer m.recycle()

@@ -19,8 +19,7 @@ type spinning struct {
 	// have lately been calling while one polled.
 	sharing int
 	// crowded counts the yields in a row that ran another thread, perhaps the peer's.
-	crowded    int
-	quickPolls bool // a poll makes no system call
+	crowded int
 	// A core that is shared with a thread that never sleeps is best not given up, so after
 	// meeting one the session does not spin for a time.
 	banUntil instant
@@ -38,8 +37,7 @@ const (
 	maxExtraPolls = 32
 	maxCrowded    = 64
 	lookoutTime   = 10 * time.Microsecond
-	quickPoll     = 120 * time.Nanosecond
-	quickStride   = 15
+	stride        = 24 // polls between two looks at the clock, which can cost more than they do
 	// scheduleEvery stays clear of the 10 ms after which Go takes the processor from a goroutine. If it
 	// finds that one in C, its monitor thread then wakes some sixty times, on a core that a poller needs.
 	scheduleEvery = 4 * time.Millisecond
@@ -66,9 +64,21 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 	pace := pace{share: s.sharing > 0 || s.procs == 1}
 	s.sharing = max(s.sharing-1, 0)
 	for extra := 0; s.poller == o; {
-		work := s.work
-		moved := s.poll(o)
+		work, moved := s.work, false
+		if pace.quiet {
+			// The link is polled from here because each caller between the program and the provider costs
+			// a mispredicted return, once the provider's own calls have filled the processor's stack of them.
+			status := s.link.Poll()
+			for i := 0; i < stride && !status.Moved && !s.mu.Wanted(); i++ {
+				status = s.link.Poll()
+			}
+			heard, err := s.takeIn(o, status)
+			moved = s.respond(o, work, heard, err)
+		} else {
+			moved = s.poll(o)
+		}
 		worked := s.work != work
+		pace.quiet = false
 		if s.ended() {
 			break
 		}
@@ -83,10 +93,7 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 			continue
 		}
 		s.burst = s.burst && moved
-		if pace.skip > 0 && !moved {
-			pace.skip--
-			continue
-		}
+		pace.quiet = !moved && !s.unread && !s.staging()
 		// For the background goroutine, messages are no progress: they can wait for their receiver.
 		if closed(done) || !s.keepPace(o, &pace, worked || moved && o != &s.idle) || o.done {
 			break
@@ -117,24 +124,24 @@ func (s *Session) patience() time.Duration {
 // pace is the state of one spin.
 type pace struct {
 	looked, moved, yielded instant
-	skip, stride           int // polls until the next look at the clock, which can cost more than they do
 	share, counted         bool
+	// quiet means that only the link can have news: the last poll had none, and the mutex has been held since.
+	quiet bool
 }
 
 // keepPace lets others run when that is due, and reports whether to go on polling.
 func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 	at := now()
-	s.keepTime(o, at)
+	if s.keepTime(o, at) {
+		p.quiet = false
+	}
 	if progressed || p.looked == 0 {
 		p.moved = at
 	}
 	if p.looked == 0 {
 		p.yielded = at
 	}
-	if p.looked != 0 && !progressed {
-		s.quickPolls = at-p.looked < quickPoll*time.Duration(1+p.stride)
-	}
-	p.looked, p.stride = at, 0
+	p.looked = at
 	if !progressed && (at-p.moved >= s.patience() || at < s.banUntil || o == &s.lookout && at-p.moved >= lookoutTime) {
 		return false
 	}
@@ -156,28 +163,29 @@ func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 		fallthrough
 	case schedule || s.mu.Wanted():
 		s.standAside(schedule, yield)
-	case s.quickPolls:
-		p.stride = quickStride
+		p.quiet = false
 	}
-	p.skip = p.stride
 	return true
 }
 
 // keepTime sees to it that neither the alarm nor the end of its time slice interrupts a busy caller.
-func (s *Session) keepTime(o *op, at instant) {
+// It reports whether it let go of the mutex.
+func (s *Session) keepTime(o *op, at instant) bool {
 	if o != &s.idle && s.alarmAt != 0 {
 		s.remind(at, !s.holding)
 	}
-	s.renewSlice(at)
+	return s.renewSlice(at)
 }
 
-func (s *Session) renewSlice(at instant) {
-	if at-s.scheduledAt > scheduleEvery {
-		s.scheduledAt = at
-		s.mu.Unlock()
-		yieldLocally()
-		s.mu.LockLast()
+func (s *Session) renewSlice(at instant) bool {
+	if at-s.scheduledAt <= scheduleEvery {
+		return false
 	}
+	s.scheduledAt = at
+	s.mu.Unlock()
+	yieldLocally()
+	s.mu.LockLast()
+	return true
 }
 
 // yieldLocally is runtime.Gosched, but wakes no other thread to take over the goroutine.

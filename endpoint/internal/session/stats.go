@@ -1,7 +1,6 @@
 package session
 
 import (
-	"errors"
 	"io"
 
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -54,11 +53,10 @@ type Stats struct {
 }
 
 func (st *Stats) count(kind Kind, size int, err error) {
-	switch c := &st.Counters[kind]; {
-	case err == nil:
+	if c := &st.Counters[kind]; err == nil {
 		c.Ops++
 		c.Bytes += uint64(size)
-	case !errors.Is(err, io.EOF):
+	} else if err != io.EOF { // which is never wrapped
 		c.Errors++
 	}
 }

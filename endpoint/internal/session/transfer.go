@@ -66,28 +66,29 @@ const (
 
 // Transfer puts p to remote, or gets it from there.
 func (s *Session) Transfer(ctx context.Context, kind wire.Kind, remote *mr.Remote, p []byte) error {
-	local, err := s.hold(p)
-	return s.transfer(ctx, kind, remote, local, err)
+	region, err := s.hold(p)
+	if err != nil {
+		return s.refused(counterOf(kind), err)
+	}
+	_, err = s.runPiece(ctx, kind, remote, driver.Host(p, region), len(p), 0, 0)
+	letGo(region)
+	return err
 }
 
 // TransferSpan is Transfer for memory of either kind.
 func (s *Session) TransferSpan(ctx context.Context, kind wire.Kind, remote *mr.Remote, span mr.Span) error {
 	local, err := holdSpan(span)
-	return s.transfer(ctx, kind, remote, local, err)
-}
-
-func (s *Session) transfer(ctx context.Context, kind wire.Kind, remote *mr.Remote, local driver.Buffer, holdErr error) error {
-	if holdErr != nil {
-		return s.refused(counterOf(kind), holdErr)
+	if err != nil {
+		return s.refused(counterOf(kind), err)
 	}
-	defer letGo(local)
-	_, err := s.runPiece(ctx, kind, remote, local, local.Len(), [2]uint64{})
+	defer letGo(local.Region)
+	_, err = s.runPiece(ctx, kind, remote, local, local.Len(), 0, 0)
 	return err
 }
 
 // Atomic runs a FetchAdd of the first operand, or a CompareSwap of the first for the second.
 func (s *Session) Atomic(ctx context.Context, kind wire.Kind, at *mr.Remote, operands [2]uint64) (old uint64, err error) {
-	return s.runPiece(ctx, kind, at, driver.Buffer{}, wordSize, operands)
+	return s.runPiece(ctx, kind, at, driver.Buffer{}, wordSize, operands[0], operands[1])
 }
 
 func rightFor(kind wire.Kind) mr.Access {
@@ -101,20 +102,20 @@ func rightFor(kind wire.Kind) mr.Access {
 	}
 }
 
-func (s *Session) runPiece(ctx context.Context, kind wire.Kind, remote *mr.Remote, local driver.Buffer, size int, operands [2]uint64) (old uint64, err error) {
+func (s *Session) runPiece(ctx context.Context, kind wire.Kind, remote *mr.Remote, local driver.Buffer, size int, first, second uint64) (old uint64, err error) {
 	region, offset, err := remote.Locate(s.config.Peer, size, rightFor(kind))
 	if err == nil {
 		err = ctx.Err()
 	}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	if s.sendErr != nil {
 		err = s.sendErr
 	}
 	if err == nil {
 		o := s.newOp()
-		o.onePiece[0] = piece{kind: kind, local: local, region: uint64(region), offset: uint64(offset)}
-		o.pieces, o.operands, o.size = o.onePiece[:], operands, size
+		p := &o.onePiece[0]
+		p.kind, p.local, p.region, p.offset = kind, local, uint64(region), uint64(offset)
+		o.pieces, o.operands[0], o.operands[1], o.size = o.onePiece[:], first, second, size
 		s.activate(o)
 		s.queuePieces(o, size)
 		s.run(ctx, o)
@@ -124,6 +125,7 @@ func (s *Session) runPiece(ctx context.Context, kind wire.Kind, remote *mr.Remot
 		s.freeOp(o)
 	}
 	s.stats.count(counterOf(kind), size, err)
+	s.mu.Unlock()
 	return old, err
 }
 
