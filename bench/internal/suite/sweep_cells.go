@@ -12,8 +12,8 @@ const sweepInFlight = 260 * units.MiB
 
 // sweepSizes has the sizes on both sides of each of the transport's thresholds, and some between.
 func sweepSizes() []int {
-	sizes := []int{0, 1, 4*units.KiB + 1, 16*units.MiB + 1, 256*units.MiB - 1}
-	for _, threshold := range []int{128, 188, units.KiB, 32 * units.KiB, 64 * units.KiB, 128 * units.KiB, 256 * units.KiB, units.MiB, 2 * units.MiB} {
+	sizes := []int{0, 1, units.KiB + 1, 16*units.MiB + 1, 256*units.MiB - 1}
+	for _, threshold := range []int{120, 180, 4 * units.KiB, 32 * units.KiB, 64 * units.KiB, 160 * units.KiB, 256 * units.KiB, units.MiB, 2 * units.MiB} {
 		sizes = append(sizes, threshold-1, threshold+1)
 	}
 	slices.Sort(sizes)

@@ -7,7 +7,7 @@ import (
 )
 
 // stringSize is the least that makes up for the string instruction's slow start.
-const stringSize = 1024
+const stringSize = 1536
 
 func move(to, from unsafe.Pointer, n uintptr) {
 	if n >= stringSize && cpu.X86.HasERMS {

@@ -91,15 +91,14 @@ func (l *link) send() {
 
 // gather returns how many parts make the next message.
 func (l *link) gather() (count int) {
-	parts, room, rides := &l.spool.Parts, tcpcommon.InletSize, true
+	parts, room := &l.spool.Parts, tcpcommon.InletSize
 	for ; count < len(l.vector) && l.posted+count < parts.Len(); count++ {
 		part := parts.At(l.posted + count)
 		if count > 0 || !part.Tail {
-			if room -= len(part.Bytes); room < 0 || part.Tail && (!rides || len(part.Bytes) > maxRider) {
+			if room -= len(part.Bytes); room < 0 || part.Tail && len(part.Bytes) > maxRider {
 				break
 			}
 		}
-		rides = rides && !part.Tail // a message that has a tail is worth its cost
 	}
 	return count
 }

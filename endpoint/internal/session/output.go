@@ -33,14 +33,16 @@ type output struct {
 }
 
 const (
-	// packSize is how much is packed before it is sent regardless.
-	packSize  = 32 << 10
+	minPack   = 32 << 10
 	groupSize = 32
 	// frameSlack keeps payloads at a round size, with room for a few heads.
 	frameSlack = 128
 	// A send counts as following another if it comes sooner than that one took, within these bounds.
 	minBurstGap, maxBurstGap = time.Microsecond, 10 * time.Microsecond
 )
+
+// packSize is how much is packed before it is sent regardless. A link has large frames where each is dear.
+func (s *Session) packSize() int { return min(max(s.limits.Frame/2, minPack), maxQueued) }
 
 func (s *Session) packed() int { return len(s.outbox) - s.moved + s.used }
 
@@ -129,7 +131,7 @@ func (s *Session) flush() {
 // waits, or the alarm rings.
 func (s *Session) dispatch() {
 	switch {
-	case s.packed() >= packSize:
+	case s.packed() >= s.packSize():
 		s.poll(&s.idle) // a program that only sends must still hear of credit and room
 		at := now()
 		s.burst, s.burstEnds = true, at+maxBurstGap

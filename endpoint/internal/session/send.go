@@ -117,7 +117,7 @@ func (s *Session) copyMessage(class wire.Kind, tag uint64, p []byte) bool {
 	}
 	s.spent += cost(len(p))
 	switch most := s.limits.Frame - frameSlack; {
-	case len(p) <= outboxSize:
+	case len(p) <= outboxSize && s.holding:
 		s.outbox = wire.AppendMessage(s.outbox, class, tag, p)
 		s.queued += len(p)
 	case len(p) <= most:
@@ -155,7 +155,7 @@ func (s *Session) pumpSends() {
 	for turnEnds := s.work + turnSize; !s.sendQueue.empty(); {
 		o, work := s.sendQueue.first(), s.work
 		for s.work < turnEnds && o.canSend() && (s.packRun(o) || s.sendSome(o)) {
-			if s.packed() >= 2*packSize && !s.full {
+			if s.packed() >= s.packSize() && !s.full {
 				s.flush()
 			}
 		}
@@ -177,7 +177,7 @@ func (s *Session) packRun(o *op) bool {
 		return false
 	}
 	outbox, spent, next := s.outbox, s.spent, o.nextSend
-	after, full := o.sends[next].after, len(outbox)+min(2*packSize, maxQueued-s.queued)
+	after, full := o.sends[next].after, len(outbox)+min(s.packSize(), maxQueued-s.queued)
 	for ; next < len(o.sends) && len(outbox) < full; next++ {
 		m := &o.sends[next]
 		if m.local.Len() > outboxSize || m.after != after || spent+cost(m.local.Len()) > s.limit {

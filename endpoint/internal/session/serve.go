@@ -19,6 +19,7 @@ type target struct {
 	lastGrant *grant
 
 	putsSeen, putsVisible, putsAcknowledged uint64
+	unacknowledged                          int // bytes of the puts seen since the last acknowledgement
 }
 
 // A grant is a region on loan to this session, from the peer's first use until the region
@@ -165,12 +166,14 @@ func (s *Session) onPut(r *wire.Record) {
 		s.record(wire.PutRefused, wire.Args{s.putsSeen, uint64(verdict)})
 	}
 	s.putsSeen++
+	s.unacknowledged += r.Size
 	s.land(r, room, landing{kind: wire.Put, size: r.Size, staged: dst.OnGPU(), grant: g})
 }
 
+// acknowledgePuts waits for a put that is landing, within a turn's worth, since each answer costs the sender too.
 func (s *Session) acknowledgePuts() {
-	if s.putsAcknowledged != s.putsVisible {
-		s.putsAcknowledged = s.putsVisible
+	if s.putsAcknowledged != s.putsVisible && (s.tail.kind != wire.Put || s.unacknowledged > turnSize) {
+		s.putsAcknowledged, s.unacknowledged = s.putsVisible, 0
 		s.record(wire.PutsDone, wire.Args{s.putsVisible})
 	}
 }
