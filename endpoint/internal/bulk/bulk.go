@@ -16,6 +16,14 @@ func Copy(dst, src []byte) int {
 	return n
 }
 
+// prefetchSize is as much as pays: past it the processor finds the rest by itself.
+const prefetchSize = 4096
+
+// Prefetch starts to fetch p, which is about to be copied.
+func Prefetch(p []byte) {
+	prefetch(unsafe.Pointer(unsafe.SliceData(p)), uintptr(min(len(p), prefetchSize)))
+}
+
 //go:linkname memmove runtime.memmove
 //go:noescape
 func memmove(to, from unsafe.Pointer, n uintptr)

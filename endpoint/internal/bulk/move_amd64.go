@@ -19,3 +19,6 @@ func move(to, from unsafe.Pointer, n uintptr) {
 
 //go:noescape
 func moveString(to, from unsafe.Pointer, n uintptr)
+
+//go:noescape
+func prefetch(p unsafe.Pointer, n uintptr)

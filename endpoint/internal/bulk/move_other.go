@@ -5,3 +5,5 @@ package bulk
 import "unsafe"
 
 func move(to, from unsafe.Pointer, n uintptr) { memmove(to, from, n) }
+
+func prefetch(unsafe.Pointer, uintptr) {}

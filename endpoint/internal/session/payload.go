@@ -131,6 +131,7 @@ func (s *Session) emitPayloads() {
 		s.gather.Flush()
 	}
 	for turnEnds := s.work + turnSize; s.outgoing.Len() > 0 && (s.work < turnEnds || s.loans.Len() == 1); {
+		prefetch(&s.outgoing)
 		if !s.emit(s.outgoing.At(0)) {
 			return
 		}
@@ -147,6 +148,14 @@ func (s *Session) emitPayloads() {
 		default:
 			s.puts.Push(seg)
 		}
+	}
+}
+
+// prefetch overlaps the cache misses of a scattered segment with the copying of those before it.
+func prefetch(queue *ring.Ring[segment]) {
+	const ahead = 2
+	if queue.Len() > ahead && !queue.At(ahead).local.OnGPU() {
+		bulk.Prefetch(queue.At(ahead).local.Bytes())
 	}
 }
 

@@ -291,6 +291,7 @@ func (s *Session) onGetAnswered(r *wire.Record) error {
 	if s.gets.Len() == 0 {
 		return violation("it answered a get that is not in flight")
 	}
+	prefetch(&s.gets)
 	seg := s.gets.At(0)
 	switch {
 	case r.Kind == wire.Refused && refusal(r.Args[0]) != granted:
