@@ -1,10 +1,12 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/bench/internal/job"
@@ -22,7 +24,7 @@ const (
 const (
 	// creditEvery messages a sender waits for its receiver, which keeps the provider's queue of unexpected ones short.
 	creditEvery = 512
-	// pollsPerCheck is the polls between two looks at the clock and the context.
+	// pollsPerCheck is the polls and completions between two looks at the clock and the context.
 	pollsPerCheck = 32
 	// scheduleEvery is how often a loop that spins on package ofi should yield: see its documentation.
 	scheduleEvery = 4 * time.Millisecond
@@ -45,7 +47,8 @@ func Provider(transport string) (string, error) {
 }
 
 // An ofiLink is package ofi used as the C reference uses libfabric: one
-// goroutine keeps a window of operations in flight, and spins on their queue.
+// goroutine keeps a window of operations in flight, and spins on their queue. What one poll has
+// made room for is posted in one call.
 type ofiLink struct {
 	ctx     context.Context
 	giveUp  time.Time
@@ -72,7 +75,7 @@ type ofiLink struct {
 	credited        bool
 	messages, polls int
 	done            [job.DefaultWindow]ofi.Completion
-	op              [1]ofi.Op
+	queued          []ofi.Op // counted as pending or posted already
 }
 
 func (e *end) openOFI() (*ofiLink, error) {
@@ -193,8 +196,11 @@ func (l *ofiLink) poll() error {
 			l.pending--
 		}
 	}
-	if l.polls++; err != nil || l.polls%pollsPerCheck != 0 && l.end.spec.Size < 64<<10 || time.Since(l.yielded) < scheduleEvery {
+	if l.polls += 1 + n; err != nil || l.polls < pollsPerCheck {
 		return err
+	}
+	if l.polls = 0; time.Since(l.yielded) < scheduleEvery {
+		return nil
 	}
 	runtime.Gosched()
 	if l.yielded = time.Now(); l.yielded.After(l.giveUp) {
@@ -215,7 +221,28 @@ func (l *ofiLink) retry(post func() error) error {
 	}
 }
 
+// queue adds an operation for the next flush.
+func (l *ofiLink) queue(kind ofi.OpKind, id uint64) *ofi.Op {
+	l.queued = slices.Grow(l.queued, 1)[:len(l.queued)+1]
+	op := &l.queued[len(l.queued)-1]
+	op.Kind, op.Flags, op.ID, op.Peer, op.Tag = kind, 0, id, l.peer, ofiData
+	return op
+}
+
+func (l *ofiLink) flush() error {
+	ops := l.queued
+	l.queued = ops[:0]
+	return l.retry(func() error {
+		n, err := l.ep.Post(ops)
+		ops = ops[n:]
+		return err
+	})
+}
+
 func (l *ofiLink) drainTo(most int) (err error) {
+	if l.pending > most {
+		err = l.flush()
+	}
 	for l.pending > most && err == nil {
 		err = l.poll()
 	}
@@ -224,13 +251,9 @@ func (l *ofiLink) drainTo(most int) (err error) {
 
 // post starts an operation on b, and returns once the window has room for another.
 func (l *ofiLink) post(kind ofi.OpKind, flags ofi.OpFlags, b buffer) (err error) {
-	op := &l.op[0]
-	op.Kind, op.Flags, op.ID, op.Peer, op.Tag = kind, flags, ofiSent, l.peer, ofiData
-	op.Remote = ofi.Remote{Addr: l.target.Addr + uint64(b.offset), Key: l.target.Key}
+	op := l.queue(kind, ofiSent)
+	op.Flags, op.Remote = flags, ofi.Remote{Addr: l.target.Addr + uint64(b.offset), Key: l.target.Key}
 	if op.Buffer, err = l.buffer(b); err != nil {
-		return err
-	}
-	if err := l.retry(func() error { _, err := l.ep.Post(l.op[:]); return err }); err != nil {
 		return err
 	}
 	l.pending++
@@ -255,7 +278,9 @@ func (l *ofiLink) send(_ int, b buffer) (err error) {
 	if err != nil || l.passive || !l.creditDue() {
 		return err
 	}
-	err = l.retry(func() error { return l.ep.RecvTagged(ofi.Buffer{}, ofiCredit, 0, ofiCredit) })
+	credit := l.queue(ofi.OpRecvTagged, ofiCredit)
+	credit.Buffer, credit.Tag = ofi.Buffer{}, ofiCredit
+	err = l.flush()
 	for !l.credited && err == nil {
 		err = l.poll()
 	}
@@ -270,9 +295,11 @@ func (l *ofiLink) creditDue() bool {
 
 // recv keeps a window of receives posted on the passive side, where b is always the same.
 func (l *ofiLink) recv(_ int, b buffer) (size, from int, err error) {
-	into, err := l.buffer(b)
-	for ; err == nil && (l.posted == 0 || l.passive && l.posted < l.window); l.posted++ {
-		err = l.retry(func() error { return l.ep.RecvTagged(into, ofiData, 0, ofiData) })
+	if len(l.arrived) == 0 {
+		for ; err == nil && (l.posted == 0 || l.passive && l.posted < l.window); l.posted++ {
+			l.queue(ofi.OpRecvTagged, ofiData).Buffer, err = l.buffer(b)
+		}
+		err = cmp.Or(err, l.flush())
 	}
 	for err == nil && len(l.arrived) == 0 {
 		err = l.poll()
