@@ -31,7 +31,7 @@ const (
 )
 
 // thresholds are the sizes at which some transport changes its method.
-var thresholds = []int{188, kib, 64 * kib, 128 * kib, 256 * kib, mib, 2*mib - 48}
+var thresholds = []int{180, 4 * kib, 64 * kib, 160 * kib, 256 * kib, mib, 2*mib - 48}
 
 // sizes has those on either side of each threshold, and the extremes. The last is the largest.
 func sizes() []int {

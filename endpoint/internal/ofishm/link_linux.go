@@ -63,7 +63,7 @@ func (l *link) Connect(ctx context.Context, _ []byte) (_ driver.Link, err error)
 		l.Poll()
 		return l.Flush() && l.Next() != nil, l.err
 	})
-	if l.greeting = false; err != nil {
+	if l.greeting, l.alone = false, false; err != nil {
 		return nil, err
 	}
 	l.Release(driver.Buffer{})

@@ -20,11 +20,11 @@ type credit struct {
 }
 
 const (
-	// creditWindow holds 64 KiB of the smallest messages, or two of the largest eager ones.
+	// creditWindow holds two of the largest eager messages, or 64 KiB of the smallest and creditLag.
 	creditWindow = 4 << 20
 	// creditStep is worth a record in a frame that leaves anyway, and creditLag a frame of its own.
 	creditStep = creditWindow / 8
-	creditLag  = 3 * creditStep
+	creditLag  = 7 * creditStep / 4
 	// messageCost stands for what storing a message takes beside its bytes.
 	messageCost = 48
 )
@@ -33,17 +33,13 @@ func cost(size int) uint64 { return uint64(size) + messageCost }
 
 // affords reports whether a message of size bytes may be sent now, and asks for credit if not.
 func (s *Session) affords(size int) bool {
-	return s.spent+cost(size) <= s.limit || s.askFor(s.spent+cost(size))
-}
-
-// askFor reports false.
-func (s *Session) askFor(need uint64) bool {
-	if s.asked <= s.limit {
+	need := s.spent + cost(size)
+	if need > s.limit && s.asked <= s.limit {
 		s.asked = need
 		s.stats.CreditStalls++
 		s.record(wire.Stalled, wire.Args{need})
 	}
-	return false
+	return need <= s.limit
 }
 
 // stopAsking takes back a request for credit once no message waits for it, so that the peer

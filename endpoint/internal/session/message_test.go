@@ -68,6 +68,12 @@ func TestCancelledCallsLoseAndDoubleNothing(t *testing.T) {
 
 func TestSmallSendsNeedNoPeer(t *testing.T) {
 	eachShape(t, func(t *testing.T, a, b side) {
+		// The receiver is left owing as much credit as it may.
+		owed := make([]byte, creditLag-messageCost-1)
+		go func() { _, _ = a.Send(t.Context(), wire.Untagged, 0, owed) }() // Recv reports a failure
+		_, _, err := b.Recv(soon(t, time.Minute), untagged, make([]byte, len(owed)))
+		require.NoError(t, err)
+
 		b.pipe.freeze(true)
 		for i := range 64 << 10 {
 			_, err := a.Send(soon(t, time.Minute), wire.Untagged, 0, []byte{byte(i)})

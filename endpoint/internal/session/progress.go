@@ -1,11 +1,6 @@
 package session
 
-import (
-	"runtime"
-	"time"
-
-	"github.com/weft/weft/endpoint/internal/driver"
-)
+import "runtime"
 
 // Who makes progress. At any time one of these holds:
 //
@@ -14,10 +9,6 @@ import (
 //   - the background goroutine stands by, and is about to run;
 //   - the link is armed, and rings the background goroutine's bell;
 //   - the bell's alarm is set.
-//
-// The alarm covers the gaps between a busy program's calls. Arming the link for each gap would
-// cost more than a message does. Pushing the alarm back can cost 10 µs in a virtual machine, so the
-// longer the program has kept calling, the further it is pushed.
 type progress struct {
 	poller *op
 	idle   op // the background goroutine's, never done
@@ -27,8 +18,6 @@ type progress struct {
 	standby bool // the background goroutine is about to run
 	armed   bool
 
-	alarmAt   instant // zero if the alarm is not set
-	busySince instant // zero unless the program has been calling since the link last slept
 	// eager counts the gaps for which the link is armed after all, because work has lately
 	// had to wait for the alarm.
 	eager     int
@@ -36,26 +25,15 @@ type progress struct {
 	// calls counts the program's calls since the alarm was set or the link armed.
 	calls  int
 	lonely uint // requests since the last that had another right behind it
+	timing
 	parking
 	spinning
 }
 
 const (
-	gapAlarm     = 500 * time.Microsecond
-	maxGapAlarm  = 2 * time.Millisecond
-	packAlarm    = 120 * time.Microsecond // in place of gapAlarm while output is being held back
-	firstAlarm   = 30 * time.Microsecond  // for the first output of a burst, which may be all
-	eagerGaps    = 128
-	lonelyPeriod = 8
-	busyCalls    = 8
+	eagerGaps = 128
+	busyCalls = 8
 )
-
-// instant is monotonic time.
-type instant = time.Duration
-
-var epoch = time.Now()
-
-func now() instant { return time.Since(epoch) }
 
 // await reports whether o finished before done was closed.
 func (s *Session) await(o *op, done <-chan struct{}) bool {
@@ -89,6 +67,9 @@ func (s *Session) leave() {
 		s.sleep()
 	case s.packed() > 0 || !s.small.ops.empty() || !s.sendQueue.empty() || s.finOwed:
 		s.holdOutput(now(), false)
+	case s.parked > 0: // they must not pay for a long alarm
+		s.busySince = 0
+		fallthrough
 	case s.alarmAt == 0:
 		s.remind(now(), false)
 	}
@@ -105,34 +86,6 @@ func (s *Session) kick() {
 	}
 }
 
-// remind makes sure that the alarm rings soon. With postpone, it also keeps it from
-// ringing very soon.
-func (s *Session) remind(at instant, postpone bool) {
-	if s.busySince == 0 {
-		s.busySince = at
-	}
-	span := min(gapAlarm+(at-s.busySince)/8, maxGapAlarm)
-	margin := min(span/2, gapAlarm) // one poll can move a megabyte
-	if at-s.heldAt < 2*gapAlarm {
-		span, margin = packAlarm, packAlarm/4
-	}
-	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+margin {
-		s.setAlarm(at, span)
-	}
-}
-
-func (s *Session) setAlarm(at instant, span time.Duration) {
-	s.alarmAt, s.calls = at+span, 0
-	s.bell.Alarm(span)
-}
-
-func (s *Session) cancelAlarm() {
-	if s.alarmAt != 0 {
-		s.alarmAt = 0
-		s.bell.Alarm(0)
-	}
-}
-
 // sleep arms the link, or leaves what keeps coming to the background goroutine.
 func (s *Session) sleep() {
 	for range 3 {
@@ -141,7 +94,8 @@ func (s *Session) sleep() {
 			return
 		}
 		if !moved && s.armStages() && (s.stalled || s.link.Arm(s.bell)) {
-			s.armed, s.calls, s.sleptAt, s.busySince = true, 0, now(), 0
+			s.armed, s.calls, s.sleptAt = true, 0, now()
+			s.busySince, s.sliceBegan = 0, 0
 			s.cancelAlarm()
 			return
 		}
@@ -208,111 +162,4 @@ func (s *Session) standBy() {
 	runtime.Gosched()
 	s.mu.LockLast()
 	s.standby = false
-}
-
-// poll makes one round of progress, and reports whether there was any. Once o is done it may
-// leave records unread, so that the next receive can take its message straight from the frame.
-func (s *Session) poll(o *op) bool {
-	if s.ended() {
-		return false
-	}
-	s.armed = false
-	moved := !s.packing(o) && s.push()
-	work := s.work
-	heard, err := s.hear(o)
-	return s.respond(o, work, heard, err) || moved
-}
-
-// packing reports whether output waits until o has looked for its message. If that is there already, its
-// caller has a backlog to answer, and will add to the output.
-func (s *Session) packing(o *op) bool { return s.holding && o.receiving }
-
-// respond ends a round in which hearing began at work, and reports whether there was progress.
-func (s *Session) respond(o *op, work uint64, heard bool, err error) bool {
-	if err == nil && s.work != work && !o.done && s.woken == 0 {
-		err = s.hearMore(o, work+smallOp)
-	}
-	switch packing := s.packing(o); {
-	case err != nil:
-		s.conclude(err)
-	case o.done && (packing || o == &s.lookout):
-	case packing || heard:
-		return s.push() || heard
-	}
-	return heard || err != nil
-}
-
-// hearMore reads on while small requests keep coming, so that one frame answers them all. That
-// costs a lone request one more poll, so while it finds nothing it is tried only now and then.
-func (s *Session) hearMore(o *op, workLimit uint64) error {
-	if s.lonely++; s.lonely > 1 && s.lonely%lonelyPeriod != 0 {
-		return nil
-	}
-	for i := 0; i < maxExtraPolls && s.work < workLimit && !o.done; i++ {
-		if heard, err := s.hear(o); !heard || err != nil {
-			return err
-		}
-		s.lonely = 0
-	}
-	return nil
-}
-
-// hear takes in what the link and the stages have finished.
-func (s *Session) hear(o *op) (heard bool, err error) {
-	if s.unread {
-		if heard, err = s.read(o); o.done || err != nil {
-			return heard, err
-		}
-	}
-	more, err := s.takeIn(o, s.link.Poll())
-	return heard || more, err
-}
-
-// takeIn is the part of hear that follows the link's Poll.
-func (s *Session) takeIn(o *op, status driver.Status) (heard bool, err error) {
-	s.forOthers = status.ForOthers
-	if !status.Moved && status.Err == nil && !s.staging() {
-		return false, nil
-	}
-	s.tailsSent(status.TailsSent)
-	if status.TailLanded {
-		s.tailLanded()
-	}
-	s.finishTransfers()
-	settled, err := s.pollStages()
-	if err != nil {
-		return false, err
-	}
-	read, err := s.read(o)
-	if err == nil && !s.unread {
-		err = status.Err
-	}
-	return status.Moved || settled || read, err
-}
-
-// push turns waiting work into frames and sends them. It reports whether it got anywhere.
-func (s *Session) push() bool {
-	work := s.work
-	if !s.sendQueue.empty() {
-		s.pumpSends()
-	}
-	if s.hasPieces() {
-		s.issuePieces()
-	}
-	if len(s.transfers) > 0 {
-		s.postTransfers()
-	}
-	if s.outgoing.Len() > 0 {
-		s.emitPayloads()
-	}
-	if s.finOwed && s.onlyReceiving() {
-		s.acknowledgeFin()
-	}
-	s.flush()
-	return s.work != work
-}
-
-// hasOutput reports whether push may have something to do.
-func (s *Session) hasOutput() bool {
-	return s.packed() > 0 || !s.sendQueue.empty() || s.hasPieces() || s.outgoing.Len() > 0 || s.finOwed
 }

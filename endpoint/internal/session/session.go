@@ -5,7 +5,7 @@
 // So when the session ends, nothing can still be using what is freed.
 //
 // A call that cannot finish at once becomes an op (op.go) and its goroutine polls the link
-// for everybody (progress.go). Outgoing records are packed into frames (output.go), and
+// for everybody (progress.go, poll.go). Outgoing records are packed into frames (output.go), and
 // incoming ones are dispatched (input.go) to the code for messages (send.go, recv.go,
 // arrival.go, offer.go, credit.go) or for one-sided work (transfer.go and native.go at the
 // initiator, serve.go at the target, payload.go for the bytes of both).

@@ -4,7 +4,6 @@ import (
 	"runtime"
 	"sync/atomic"
 	"time"
-	_ "unsafe" // for go:linkname
 )
 
 // spinning is what a session has learnt about how to wait.
@@ -12,8 +11,6 @@ type spinning struct {
 	budget  time.Duration // how long to poll in vain before sleeping
 	sleptAt instant
 	procs   int32
-	// scheduledAt is when a goroutine of this session last went through Go's scheduler.
-	scheduledAt instant
 
 	// sharing counts the spins that will let other goroutines run first, because some
 	// have lately been calling while one polled.
@@ -38,9 +35,6 @@ const (
 	maxCrowded    = 64
 	lookoutTime   = 10 * time.Microsecond
 	stride        = 24 // polls between two looks at the clock, which can cost more than they do
-	// scheduleEvery stays clear of the 10 ms after which Go takes the processor from a goroutine. If it
-	// finds that one in C, its monitor thread then wakes some sixty times, on a core that a poller needs.
-	scheduleEvery = 4 * time.Millisecond
 )
 
 // spinners counts the goroutines of this process that have been spinning for a while.
@@ -99,10 +93,10 @@ func (s *Session) spin(o *op, done <-chan struct{}) bool {
 			break
 		}
 	}
-	s.wakeRipe()
 	if pace.looked == 0 && !s.ended() {
 		s.keepTime(o, now())
 	}
+	s.wakeRipe()
 	if pace.counted {
 		spinners.Add(-1)
 	}
@@ -167,31 +161,6 @@ func (s *Session) keepPace(o *op, p *pace, progressed bool) bool {
 	}
 	return true
 }
-
-// keepTime sees to it that neither the alarm nor the end of its time slice interrupts a busy caller.
-// It reports whether it let go of the mutex.
-func (s *Session) keepTime(o *op, at instant) bool {
-	if o != &s.idle && s.alarmAt != 0 {
-		s.remind(at, !s.holding)
-	}
-	return s.renewSlice(at)
-}
-
-func (s *Session) renewSlice(at instant) bool {
-	if at-s.scheduledAt <= scheduleEvery {
-		return false
-	}
-	s.scheduledAt = at
-	s.mu.Unlock()
-	yieldLocally()
-	s.mu.LockLast()
-	return true
-}
-
-// yieldLocally is runtime.Gosched, but wakes no other thread to take over the goroutine.
-//
-//go:linkname yieldLocally runtime.goyield
-func yieldLocally()
 
 // standAside lets others take the mutex, and perhaps the processor or the core.
 func (s *Session) standAside(schedule, yield bool) {

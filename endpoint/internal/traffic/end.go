@@ -3,7 +3,9 @@ package traffic
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"net/netip"
 	"sync"
 	"testing"
 	"time"
@@ -18,6 +20,11 @@ import (
 // patience is how long anything may take on a loaded machine.
 const patience = time.Minute
 
+var localhost = netip.MustParseAddr("127.0.0.1")
+
+// Loopback is the route that both ends are told of.
+var Loopback = driver.Route{Local: localhost, Peer: localhost}
+
 // An End is one side of a link.
 type End struct {
 	driver.Link
@@ -29,12 +36,14 @@ func TryConnect(t testing.TB, dialer, listener driver.Device) (ends [2]End, err 
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	devices := [2]driver.Device{dialer, listener}
+	var secret driver.Secret
+	_, _ = rand.Read(secret[:]) // never fails
 	var setups [2]driver.Setup
 	var halves [2]driver.Pending
 	for i, device := range devices {
 		ends[i].Table = mr.NewTable()
 		t.Cleanup(func() { require.NoError(t, ends[i].Table.Close()) })
-		setups[i] = driver.Setup{Dialer: i == 0, Secret: driver.Secret{1}, Peer: devices[1-i].Info(), Table: ends[i].Table}
+		setups[i] = driver.Setup{Dialer: i == 0, Secret: secret, Route: Loopback, Peer: devices[1-i].Info(), Table: ends[i].Table}
 		if halves[i], err = device.Prepare(setups[i]); err != nil {
 			return ends, err
 		}
