@@ -170,9 +170,10 @@ func (s *Session) onPut(r *wire.Record) {
 	s.land(r, room, landing{kind: wire.Put, size: r.Size, staged: dst.OnGPU(), grant: g})
 }
 
-// acknowledgePuts waits for a put that is landing, within a turn's worth, since each answer costs the sender too.
+// acknowledgePuts waits for a put that is landing, since each answer costs the sender too, but never so
+// long that a sender that is yielding runs dry.
 func (s *Session) acknowledgePuts() {
-	if s.putsAcknowledged != s.putsVisible && (s.tail.kind != wire.Put || s.unacknowledged > turnSize) {
+	if s.putsAcknowledged != s.putsVisible && (s.tail.kind != wire.Put || s.unacknowledged >= 2*yieldingSegment) {
 		s.putsAcknowledged, s.unacknowledged = s.putsVisible, 0
 		s.record(wire.PutsDone, wire.Args{s.putsVisible})
 	}
