@@ -22,7 +22,7 @@ func compare(ctx context.Context, o *options, args []string) error {
 	name := "sizes"
 	o.addPathFlags("all that work")
 	o.addGridFlags()
-	o.addTimeFlags(&o.grid.Base, "150ms, 250ms or 50ms, by suite")
+	o.addTimeFlags(&o.grid.Base, "150ms, 250ms or 30ms, by suite")
 	o.addJSONFlag()
 	single(o, &name, "suite", "`name`: sizes, targets or sweep (default sizes)", choice("suite", []string{"sizes", "targets", "sweep"}))
 	single(o, &lab.Rounds, "rounds", "the `number` of times that each side runs (default 3, and 5 for targets)", count(maxRounds))

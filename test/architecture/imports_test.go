@@ -51,7 +51,7 @@ func TestLibraryImportsAreThoseOnThePage(t *testing.T) {
 				own = append(own, asOnThePage(path))
 			case name == "endpoint/metrics" && strings.HasPrefix(path, "github.com/prometheus/"):
 			case strings.Contains(first, "."):
-				assert.Contains(t, []string{"golang.org/x/sys/unix", "github.com/mattn/go-pointer"}, path, name)
+				assert.Contains(t, []string{"golang.org/x/sys/unix", "golang.org/x/sys/cpu", "github.com/mattn/go-pointer"}, path, name)
 			}
 		}
 		slices.Sort(own)

@@ -16,9 +16,8 @@ import (
 	"github.com/weft/weft/mr"
 )
 
-// A warm-up is as long as the job, up to the time that the kernel takes to give each process a core
-// of its own. A longer job warms up for a fifth of its time, within a limit.
-const settling, maxWarmUp = 15 * time.Millisecond, 200 * time.Millisecond
+// minWarmUp lets the kernel give each process a core of its own.
+const minWarmUp, maxWarmUp = 15 * time.Millisecond, 200 * time.Millisecond
 
 // errPeerMemlock is the server's mr.MemlockError.
 var errPeerMemlock = errors.New("the server is at its locked-memory limit")
@@ -144,7 +143,7 @@ func (c *client) oneSidedSteps(offered offer, thin *ofiLink) ([]meter.Step, erro
 // time runs the warm-up, which also shows how often the clock may be read, and then the timed phase.
 func (c *client) time(steps []meter.Step) (job.Result, error) {
 	s := c.spec
-	loop := meter.Loop{Steps: steps, Duration: min(max(s.Duration/5, min(s.Duration, settling)), maxWarmUp), Settle: c.endPhase, Abort: c.abort}
+	loop := meter.Loop{Steps: steps, Duration: min(max(s.Duration/5, minWarmUp), maxWarmUp), Settle: c.endPhase, Abort: c.abort}
 	warm, _, err := c.phase(loop)
 	if err != nil {
 		return job.Result{}, err

@@ -26,7 +26,7 @@ const (
 	creditEvery = 512
 	// pollsPerCheck is the polls and completions between two looks at the clock and the context.
 	pollsPerCheck = 32
-	// scheduleEvery is how often a loop that spins on package ofi should yield: see its documentation.
+	// scheduleEvery is how often a loop that spins on package ofi should yield: see docs/ofi.md.
 	scheduleEvery = 4 * time.Millisecond
 )
 

@@ -14,7 +14,7 @@ import (
 
 // How a message leaves depends on its size.
 const (
-	// Up to outboxSize it is packed in the outbox.
+	// Up to outboxSize it goes through the outbox while messages are being packed.
 	outboxSize = 4 << 10
 	// Up to copySize it is copied at once, even if the link is full.
 	copySize = 64 << 10
