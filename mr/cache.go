@@ -15,6 +15,10 @@ import (
 const (
 	defaultMaxEntries = 16384
 	defaultMaxIdle    = 30 * time.Second
+
+	// Entries are allocated side by side, so that hits touch fewer pages. Go would put a
+	// header before a group of more than 512 bytes, and each would straddle two cache lines.
+	entryGroup = 8
 )
 
 // CacheConfig limits a Cache. The zero value is a good configuration; a negative
@@ -62,6 +66,7 @@ type Cache struct {
 	idle     idleHeap
 	clock    uint64              // counts releases, to order idle entries
 	arriving map[*Entry]struct{} // entries being registered; changes apply to them too
+	spare    []Entry             // the rest of the newest group
 	stats    CacheStats
 	monitor  *memmon.Monitor // set by the first miss, and never again
 	sweeper  *time.Timer     // set while there are entries
@@ -148,22 +153,18 @@ func (c *Cache) confirm(e *Entry) bool {
 }
 
 func (c *Cache) miss(buf []byte) (*Entry, error) {
-	e := &Entry{
-		cache: c, bounds: memmon.RangeOf(buf), users: 1, slot: notQueued,
-		goHeap: memmon.InGoHeap(buf), entryDetails: &entryDetails{size: pageFootprint(buf)},
-	}
-	if e.goHeap {
-		e.keepAlive = buf
-	}
-	if err := c.announce(e); err != nil {
+	e, err := c.announce(buf, memmon.InGoHeap(buf))
+	if err != nil {
 		return nil, err
 	}
 	// Watch before registering, so that no change falls between the two. The budget
 	// comes before it too, so that evicted pages are unpinned before these are pinned.
 	keep := !c.config.Disabled && e.size <= c.budget.limit() && c.protect(e, buf) && c.budget.reserve(c, e.size)
-	var err error
 	if e.registration, err = register(c.registrar, Memory{Host: buf}, Local); err == nil {
 		e.key = e.registration.Keys().Local
+		if e.goHeap {
+			e.keepAlive = buf
+		}
 	}
 	if !c.admit(e, keep, err == nil) && keep {
 		c.budget.used.Add(-e.size)
@@ -175,19 +176,28 @@ func (c *Cache) miss(buf []byte) (*Entry, error) {
 	return e, nil
 }
 
-// announce counts a miss and has changes applied to e from now on.
-func (c *Cache) announce(e *Entry) error {
+// announce counts a miss and returns its entry, to which changes apply from now on.
+func (c *Cache) announce(buf []byte, goHeap bool) (*Entry, error) {
 	c.lockFresh()
 	defer c.mu.Unlock()
 	if c.closed {
-		return fmt.Errorf("acquire from the registration cache: %w", net.ErrClosed)
+		return nil, fmt.Errorf("acquire from the registration cache: %w", net.ErrClosed)
 	}
 	if c.stats.Misses == 0 && !c.config.Disabled {
 		c.monitor, _ = memmon.Open() // without one, only the Go heap is cached
 	}
+	if len(c.spare) == 0 {
+		c.spare = make([]Entry, entryGroup)
+	}
+	e := &c.spare[0]
+	c.spare = c.spare[1:]
+	*e = Entry{
+		cache: c, bounds: memmon.RangeOf(buf), users: 1, slot: notQueued,
+		goHeap: goHeap, entryDetails: &entryDetails{size: pageFootprint(buf)},
+	}
 	c.arriving[e] = struct{}{}
 	c.stats.Misses++
-	return nil
+	return e, nil
 }
 
 // protect reports whether the pages of buf cannot be replaced unnoticed. The Go heap

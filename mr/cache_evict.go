@@ -69,7 +69,7 @@ func (c *Cache) retire(entries []*Entry) {
 		retiring.Add(-1)
 		e.watch.Close()
 		c.mu.Lock()
-		e.keepAlive = nil
+		e.keepAlive, e.registration = nil, nil // the rest of its group may keep e reachable
 		c.stats.PinnedBytes -= e.size
 		if err != nil && c.closeErr == nil {
 			c.closeErr = fmt.Errorf("deregister a cache entry: %w", err)

@@ -76,7 +76,7 @@ func (x *entryIndex) insert(e *Entry) {
 	if len(x.blocks) == 0 {
 		*x = entryIndex{firsts: []uintptr{start}, blocks: []indexBlock{{}}}
 	}
-	x.byStart.put(start, e)
+	x.byStart.put(e)
 	b := floor(x.firsts, start)
 	block := &x.blocks[b]
 	i, _ := slices.BinarySearch(block.starts, start)

@@ -2,17 +2,12 @@ package mr
 
 import "math/bits"
 
-// startTable maps start addresses to entries, by linear probing. A lookup reads one
-// cache line where a Go map reads several, which decides the cost of a hit once the
-// entries outgrow the processor's cache.
+// startTable maps start addresses to entries, by linear probing. A slot is only a
+// pointer, since a hit reads the entry anyway, and the memory that hits touch decides
+// their cost once the entries outgrow the processor's cache.
 type startTable struct {
-	slots []startSlot // a power of two, at most half full
+	slots []*Entry // a power of two, at most half full
 	count int
-}
-
-type startSlot struct {
-	start uintptr
-	entry *Entry // nil: the slot is empty
 }
 
 func (t *startTable) home(start uintptr) int {
@@ -27,7 +22,7 @@ func (t *startTable) after(i int) int { return (i + 1) & (len(t.slots) - 1) }
 // probe returns the slot that holds start, or the empty one where it belongs.
 func (t *startTable) probe(start uintptr) int {
 	i := t.home(start)
-	for t.slots[i].start != start && t.slots[i].entry != nil {
+	for t.slots[i] != nil && t.slots[i].bounds.Start != start {
 		i = t.after(i)
 	}
 	return i
@@ -37,30 +32,30 @@ func (t *startTable) get(start uintptr) *Entry {
 	if t.count == 0 {
 		return nil
 	}
-	return t.slots[t.probe(start)].entry
+	return t.slots[t.probe(start)]
 }
 
-func (t *startTable) put(start uintptr, e *Entry) {
+func (t *startTable) put(e *Entry) {
 	if t.count++; 2*t.count > len(t.slots) {
 		old := t.slots
-		t.slots = make([]startSlot, max(2*len(old), 16))
-		for _, slot := range old {
-			if slot.entry != nil {
-				t.slots[t.probe(slot.start)] = slot
+		t.slots = make([]*Entry, max(2*len(old), 16))
+		for _, moved := range old {
+			if moved != nil {
+				t.slots[t.probe(moved.bounds.Start)] = moved
 			}
 		}
 	}
-	t.slots[t.probe(start)] = startSlot{start, e}
+	t.slots[t.probe(e.bounds.Start)] = e
 }
 
 // delete moves later slots back into the gap, so that no probe stops short of them.
 func (t *startTable) delete(start uintptr) {
 	gap, mask := t.probe(start), len(t.slots)-1
-	for i := t.after(gap); t.slots[i].entry != nil; i = t.after(i) {
-		if (i-t.home(t.slots[i].start))&mask >= (i-gap)&mask {
+	for i := t.after(gap); t.slots[i] != nil; i = t.after(i) {
+		if (i-t.home(t.slots[i].bounds.Start))&mask >= (i-gap)&mask {
 			t.slots[gap], gap = t.slots[i], i
 		}
 	}
-	t.slots[gap] = startSlot{}
+	t.slots[gap] = nil
 	t.count--
 }

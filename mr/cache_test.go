@@ -247,3 +247,33 @@ func TestCacheLimitsHoldUnderConcurrentUse(t *testing.T) {
 	}
 	users.Wait()
 }
+
+// holdingDevice's registrations point to their memory, as real ones do. It refuses a single byte.
+type holdingDevice struct {
+	anyDevice
+	memory []byte
+}
+
+func (holdingDevice) RegisterMemory(m mr.Memory, _ mr.Access) (mr.Registration, error) {
+	if len(m.Host) == 1 {
+		return nil, syscall.EFAULT
+	}
+	return holdingDevice{memory: m.Host}, nil
+}
+
+func TestALiveEntryKeepsNoOtherMemoryAlive(t *testing.T) {
+	c := mr.NewCache(holdingDevice{}, mr.CacheConfig{MaxEntries: 1})
+	defer func() { require.NoError(t, c.Close()) }()
+	use := func(size int) weak.Pointer[byte] {
+		buf := make([]byte, 1000)
+		if e, err := c.Acquire(buf[:size]); err == nil {
+			e.Release()
+		}
+		return weak.Make(&buf[0])
+	}
+	refused, evicted, cached := use(1), use(2), use(2)
+	runtime.GC()
+	require.Nil(t, refused.Value())
+	require.Nil(t, evicted.Value())
+	require.NotNil(t, cached.Value())
+}
