@@ -28,12 +28,18 @@ func covers(outer, inner memmon.Range) bool {
 }
 
 // floor returns the position of the last key that is at most addr, or 0 if there is
-// none. It has no branch to mispredict; user addresses leave the top bit clear.
+// none. It has no branch to mispredict, and each step's three loads overlap.
 func floor(keys []uintptr, addr uintptr) int {
-	at := 0
-	for n := len(keys); n > 1; n -= n / 2 {
-		above := int((int64(addr) - int64(keys[at+n/2])) >> 63)
-		at += n / 2 &^ above
+	// upTo is 1 if key i is at most addr; user addresses leave the top bit clear.
+	upTo := func(i int) int { return int((uint64(keys[i]) - uint64(addr) - 1) >> 63) }
+	at, n := 0, len(keys) // the answer is among the n keys from at
+	for n >= 4 {
+		quarter := n / 4
+		at += quarter * (upTo(at+quarter) + upTo(at+2*quarter) + upTo(at+3*quarter))
+		n -= 3 * quarter
+	}
+	for ; n > 1; n-- {
+		at += upTo(at + 1)
 	}
 	return at
 }
