@@ -1,83 +1,136 @@
 package mr
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
 )
 
-// index finds regions by address. Every operation looks in it and few change it,
-// so a change copies the list and a lookup takes no lock.
+// The sizes of a node other than the root, which may be smaller.
+const (
+	maxNode = 32
+	minNode = maxNode / 4
+)
+
+// index finds regions by address. It is a B-tree whose nodes never change: every
+// operation looks in it and few change it, so a change copies one path and a lookup
+// takes no lock.
 type index struct {
 	mu   sync.Mutex
-	list atomic.Pointer[[]extent] // by start
+	root atomic.Pointer[node] // nil if empty
 }
 
+type node []extent // in the order of compareRegion
+
+// An extent is one region, or all those in the node below.
 type extent struct {
-	start  uintptr
-	reach  uintptr // the highest end among this region and those before it
-	region *Region
+	start, end uintptr
+	reach      uintptr // the highest end among this extent and those before it in its node
+	region     *Region // the first
+	below      *node
 }
 
-func (x *index) extents() []extent {
-	if list := x.list.Load(); list != nil {
-		return *list
+// compareRegion orders regions of the same start too, so that each has one place.
+func compareRegion(e extent, r *Region) int {
+	if e.start != r.start {
+		return cmp.Compare(e.start, r.start)
 	}
-	return nil
+	return cmp.Compare(e.region.id, r.id)
 }
 
 func (x *index) add(r *Region) {
+	x.change(r, node{{start: r.start, end: r.start + uintptr(r.size), region: r}})
+}
+
+func (x *index) remove(r *Region) { x.change(r, nil) }
+
+// change puts extents in r's place, whether or not r is there.
+func (x *index) change(r *Region, extents node) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	old := x.extents()
-	at := startingUpTo(old, r.start)
-	x.publish(slices.Concat(old[:at], []extent{{start: r.start, region: r}}, old[at:]), at)
-}
-
-func (x *index) remove(r *Region) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	old := x.extents()
-	for at := startingUpTo(old, r.start) - 1; at >= 0 && old[at].start == r.start; at-- {
-		if old[at].region == r {
-			x.publish(slices.Concat(old[:at], old[at+1:]), at)
-			return
-		}
+	var top node
+	if root := x.root.Load(); root != nil {
+		top = *root
+	}
+	switch top = top.with(r, extents); {
+	case len(top) == 0:
+		x.root.Store(nil)
+	case len(top) == 1 && top[0].below != nil:
+		x.root.Store(top[0].below)
+	case len(top) > maxNode:
+		x.root.Store(top.parents().seal())
+	default:
+		x.root.Store(top.seal())
 	}
 }
 
-func (x *index) publish(list []extent, changed int) {
-	for i := changed; i < len(list); i++ {
-		list[i].reach = list[i].start + uintptr(list[i].region.size)
-		if i > 0 {
-			list[i].reach = max(list[i].reach, list[i-1].reach)
-		}
+// with returns a copy of n with extents in r's place. Its size may be one out of bounds.
+func (n node) with(r *Region, extents node) node {
+	from, found := slices.BinarySearchFunc(n, r, compareRegion)
+	to := from
+	if found {
+		to++
 	}
-	x.list.Store(&list)
+	if len(n) > 0 && n[0].below != nil {
+		to = max(to, 1)
+		from = to - 1
+		child := n[from].below.with(r, extents)
+		switch {
+		case len(child) >= minNode:
+		case from > 0:
+			from--
+			child = slices.Concat(*n[from].below, child)
+		default:
+			child = slices.Concat(child, *n[to].below)
+			to++
+		}
+		extents = child.parents()
+	}
+	return slices.Concat(n[:from], extents, n[to:])
 }
 
-// startingUpTo counts the extents that start at or before addr.
-func startingUpTo(list []extent, addr uintptr) int {
-	low, high := 0, len(list)
-	for low < high {
-		if middle := (low + high) / 2; list[middle].start <= addr {
-			low = middle + 1
-		} else {
-			high = middle
-		}
+// parents seals n, in halves if it is too large, and returns the extents above it.
+func (n node) parents() node {
+	if half := len(n) / 2; len(n) > maxNode {
+		// Halves of one array would keep each other's closed regions alive.
+		return append(slices.Clone(n[:half]).parents(), slices.Clone(n[half:]).parents()...)
 	}
-	return low
+	below := n.seal()
+	return node{{start: n[0].start, end: n[len(n)-1].reach, region: n[0].region, below: below}}
 }
 
-func search(list []extent, p []byte) *Region {
+// seal completes a node that no lookup can see yet.
+func (n node) seal() *node {
+	var reach uintptr
+	for i := range n {
+		reach = max(reach, n[i].end)
+		n[i].reach = reach
+	}
+	return &n
+}
+
+// search returns a region that contains p, or nil. Of those that reach p's end, the
+// first starts lowest, so no other needs a look.
+func (n node) search(p []byte) *Region {
 	start := address(p)
-	if len(list) == 0 || len(p) == 0 || start < list[0].start {
-		return nil
-	}
 	end := start + uintptr(len(p))
-	for i := startingUpTo(list, start) - 1; i >= 0 && list[i].reach >= end; i-- {
-		if list[i].region.Contains(p) {
-			return list[i].region
+	for len(p) > 0 && n[0].start <= start && end <= n[len(n)-1].reach {
+		low, high := 0, len(n)-1
+		for low < high {
+			if middle := (low + high) >> 1; n[middle].reach < end {
+				low = middle + 1
+			} else {
+				high = middle
+			}
+		}
+		switch e := &n[low]; {
+		case e.start > start:
+			return nil
+		case e.below == nil:
+			return e.region
+		default:
+			n = *e.below
 		}
 	}
 	return nil

@@ -126,8 +126,8 @@ func (t *Table) Borrow(id ID, b Borrower) *Region {
 // use, or nil. Memory from any table's Alloc is found even shortly after its Close.
 func (t *Table) Find(p []byte) *Region {
 	for _, x := range [...]*index{&allocated, &t.index} {
-		if list := x.list.Load(); list != nil {
-			if r := search(*list, p); r != nil {
+		if root := x.root.Load(); root != nil {
+			if r := root.search(p); r != nil {
 				return r
 			}
 		}
