@@ -26,7 +26,7 @@ type Interfaces struct {
 // NewInterfaces fails if the user named devices and none of them is an interface here.
 func NewInterfaces(options driver.Options, dialect, detail string) (*Interfaces, error) {
 	n := &Interfaces{options.Devices, dialect, detail}
-	_, err := n.On(driver.Route{})
+	_, err := n.choose(driver.Route{})
 	return n, err
 }
 
@@ -35,6 +35,18 @@ func (n *Interfaces) Named() bool { return len(n.names) > 0 }
 
 // On returns the named interfaces, with an address each of the route's family; or else the route's own.
 func (n *Interfaces) On(route driver.Route) ([]driver.Info, error) {
+	const folder = "/sys/class/net"
+	chosen, err := n.choose(route)
+	for i := range chosen {
+		info := &chosen[i]
+		info.Speed = int64(max(sysinfo.Number(folder, info.Name, "speed"), 0)) * 1e6
+		info.NUMA = sysinfo.NUMANode(folder, info.Name)
+	}
+	return chosen, err
+}
+
+// choose leaves out what sysfs knows, which is slow to read.
+func (n *Interfaces) choose(route driver.Route) ([]driver.Info, error) {
 	all, err := n.addresses()
 	if err != nil {
 		return nil, err
@@ -84,11 +96,7 @@ func (n *Interfaces) addresses() ([]driver.Info, error) {
 }
 
 func (n *Interfaces) info(name string, addr netip.Prefix) driver.Info {
-	const folder = "/sys/class/net"
-	return driver.Info{
-		Name: name, Detail: n.detail, Dialect: n.dialect, Addr: addr,
-		Speed: int64(max(sysinfo.Number(folder, name, "speed"), 0)) * 1e6, NUMA: sysinfo.NUMANode(folder, name),
-	}
+	return driver.Info{Name: name, Detail: n.detail, Dialect: n.dialect, Addr: addr}
 }
 
 // Local returns the address that the device info binds to.
