@@ -2,6 +2,7 @@ package ofi
 
 import (
 	"fmt"
+	"math/bits"
 
 	"github.com/weft/weft/cgo/fi"
 )
@@ -32,6 +33,7 @@ type Info struct {
 	MaxMessage         int // bytes in one operation
 	InjectSize         int // bytes in one inject
 	DataSize           int // bytes of Op.Data that reach the peer
+	TagBits            int // low bits of a tag that are matched, under CapTagged; the others must be zero
 
 	// PrefixSize is the number of bytes that the provider needs for itself at the start
 	// of every message buffer, sent or received. Only DGRAM endpoints may need any.
@@ -65,6 +67,7 @@ func newInfo(native *fi.Info) *Info {
 		MaxMessage:         native.MaxMessage,
 		InjectSize:         native.InjectSize,
 		DataSize:           native.DataSize,
+		TagBits:            bits.Len64(native.TagFormat),
 		WriteDataTakesRecv: native.Mode&fi.ModeRxCQData != 0,
 		native:             native,
 	}

@@ -140,6 +140,7 @@ func attributes(info *C.struct_fi_info) Attributes {
 		TxVector:        size(tx.iov_limit),
 		RxVector:        size(rx.iov_limit),
 		KeySize:         size(domain.mr_key_size),
+		TagFormat:       uint64(ep.mem_tag_format),
 		DataSize:        size(domain.cq_data_size),
 	}
 	if info.nic != nil && info.nic.link_attr != nil {

@@ -64,7 +64,7 @@ type Attributes struct {
 	MaxMessage, InjectSize, PrefixSize int
 	TxVector, RxVector                 int
 	KeySize, DataSize                  int
-	LinkSpeed                          uint64
+	LinkSpeed, TagFormat               uint64
 }
 
 // An Info is an fi_info. The garbage collector frees it.

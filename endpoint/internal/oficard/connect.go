@@ -12,8 +12,8 @@ import (
 	"github.com/weft/weft/ofi"
 )
 
-// tagMask keeps a tag within what every provider matches on: one of cxi's protocols has 40 bits.
-const tagMask = 1<<40 - 1
+// tagBits of the ticket make a tag. One of cxi's protocols has no more.
+const tagBits = 40
 
 // connection is the part of a queue that finds the peer.
 //
@@ -53,7 +53,7 @@ func (q *queue) source() ofi.Address {
 }
 
 func (q *queue) prepareDatagrams() (err error) {
-	q.tag, q.peer = binary.LittleEndian.Uint64(q.ticket[:])&tagMask, ofi.AnyPeer
+	q.tag, q.peer = binary.LittleEndian.Uint64(q.ticket[:])&(1<<tagBits-1), ofi.AnyPeer
 	if q.peers, err = q.card.domain.OpenAV(2); q.resources.Keep(q.peers, err) != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package oficard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -93,17 +94,32 @@ func discover(provider string, t traits) (all []cardkit.Candidate[*card], reason
 			continue
 		}
 		native := t.nativeOps(queries[len(queries)-1])
+		var rejection error
 		for _, info := range found {
-			if reachable(info) {
+			if err := checkOffer(info); err != nil {
+				rejection = cmp.Or(rejection, err)
+			} else {
 				all = append(all, candidate(info, t, native(info.Domain)))
 			}
 		}
 		if len(all) == 0 {
-			return nil, fmt.Errorf("%v has no routable IP address; give its interface one", found[0])
+			return nil, rejection
 		}
 		return all, nil
 	}
 	return nil, reasons
+}
+
+// checkOffer returns the reason why info cannot be a candidate, if there is one.
+func checkOffer(info *ofi.Info) error {
+	switch {
+	case !reachable(info):
+		return fmt.Errorf("%v has no routable IP address; give its interface one", info)
+	case info.Type == ofi.RDM && info.TagBits < tagBits:
+		return fmt.Errorf("%v matches tags of %d bits, and keeping strangers out takes %d; use another transport: %w",
+			info, info.TagBits, tagBits, errors.ErrUnsupported)
+	}
+	return nil
 }
 
 // reachable leaves out link-local addresses, which mean nothing to a peer without its own

@@ -94,6 +94,13 @@ func TestIWARPLeavesPutAndGetToTheOwner(t *testing.T) {
 	}
 }
 
+func TestNarrowTagsAreRejected(t *testing.T) {
+	require.ErrorContains(t, checkOffer(&ofi.Info{Type: ofi.RDM, TagBits: 39}), "tags of 39 bits")
+	require.NoError(t, checkOffer(&ofi.Info{Type: ofi.RDM, TagBits: 40}))
+	untagged := &ofi.Info{Type: ofi.MSG, Source: ofi.IPAddress(netip.AddrPortFrom(loopback, 0))}
+	require.NoError(t, checkOffer(untagged))
+}
+
 func TestEFAStaysOffSharedMemory(t *testing.T) {
 	efa, here, there := traitsOf("efa"), netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
 	t.Setenv(efa.shmSwitch, "")
