@@ -189,7 +189,13 @@ func TestPutsShareOnePostAndOneFlush(t *testing.T) {
 }
 
 func TestPutsToGPUsAreFollowedByReadsOfTheirRegions(t *testing.T) {
-	r := newRig(t, 1, with(func(c *fakecard.Config) { c.SeparateMemories = true }))
+	t.Run("at once", func(t *testing.T) { putToGPUs(t, false, 3, 3) })
+	t.Run("once finished, where reads may overtake", func(t *testing.T) { putToGPUs(t, true, 0, 6) })
+}
+
+// putToGPUs makes two puts to each of three regions.
+func putToGPUs(t *testing.T, visibleWrites bool, readsAtOnce, reads int) {
+	r := newRig(t, 1, with(func(c *fakecard.Config) { c.SeparateMemories, c.VisibleWrites = true, visibleWrites }))
 	ends := r.connect(t)
 	local, _ := traffic.Share(t, ends[0], ends[1], 2)
 	copy(local.Bytes(), "ab")
@@ -204,12 +210,13 @@ func TestPutsToGPUsAreFollowedByReadsOfTheirRegions(t *testing.T) {
 	}
 	link := ends[0].Link.(driver.OneSided)
 	require.Equal(t, len(puts), link.Transfer(puts))
+	assert.Equal(t, readsAtOnce, r.cards[0].Counts().Reads)
 	var results []driver.Result
 	traffic.Await(t, func([]driver.Status) bool { results = link.Finished(results); return len(results) == len(puts) }, link)
 	for _, target := range targets {
 		assert.Equal(t, "ab", string(target.Bytes()))
 	}
-	assert.Equal(t, len(targets), r.cards[0].Counts().Reads)
+	assert.Equal(t, reads, r.cards[0].Counts().Reads)
 }
 
 func TestUnregistrableMemoryIsDeclined(t *testing.T) {

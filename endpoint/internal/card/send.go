@@ -27,6 +27,8 @@ type outbound struct {
 	work     ring.Ring[work] // for each unfinished request, those in requests last
 	depth    int
 
+	confirmations ring.Ring[driver.Request] // the read for each unfinished jobGPUWrite
+
 	headersSent, headersFinished uint32 // count the uses of the slots for lone headers
 }
 
@@ -72,6 +74,7 @@ const (
 	jobHeader
 	jobWrite       // visible when it finishes
 	jobHiddenWrite // visible when a later read finishes
+	jobGPUWrite    // visible when a read finishes that was posted after it had finished
 	jobRead
 	jobFlush
 )
@@ -230,6 +233,8 @@ func (l *link) finish() {
 		l.out.headersFinished++
 	case jobHiddenWrite:
 		l.unflushed = append(l.unflushed, driver.Result{ID: w.id})
+	case jobGPUWrite: // such a card may let a read overtake a write
+		l.queueRequest(l.out.confirmations.Pop(), work{job: jobRead, id: w.id})
 	case jobWrite:
 		l.results = append(l.results, driver.Result{ID: w.id})
 	case jobRead:

@@ -38,12 +38,15 @@ func (l *oneSidedLink) Transfer(transfers []driver.Transfer) int {
 		if hidden != nil && !sameMemory(&hidden.Keys[0], &t.Keys[0]) {
 			l.readBehind(hidden)
 		}
-		op, job := driver.Read, jobRead
-		if t.Put {
-			op, job = driver.Write, jobWrite
-		}
-		if hidden = nil; t.Put && l.needsFlush {
+		op, job := driver.Write, jobWrite
+		switch hidden = nil; {
+		case !t.Put:
+			op, job = driver.Read, jobRead
+		case l.needsFlush:
 			hidden, job = t, jobHiddenWrite
+		case t.Keys[0].OnGPU:
+			job = jobGPUWrite
+			l.out.confirmations.Push(l.confirmation(t))
 		}
 		l.queueRequest(at(lease.request(op), t.Keys[0], t.Offset), work{lease: lease, id: t.ID, job: job})
 	}
@@ -68,11 +71,15 @@ func sameMemory(a, b *driver.RemoteKey) bool { return !a.OnGPU && !b.OnGPU || *a
 
 // readBehind queues a read that makes write visible, and those before it in the same memory.
 func (l *oneSidedLink) readBehind(write *driver.Transfer) {
-	read := at(l.area.request(driver.Read, wordAt, wordSize), l.flush, 0)
+	l.queueRequest(l.confirmation(write), work{job: jobFlush})
+}
+
+// confirmation returns a read of the memory that write goes to.
+func (l *oneSidedLink) confirmation(write *driver.Transfer) driver.Request {
 	if key := write.Keys[0]; key.OnGPU {
-		read = at(l.area.request(driver.Read, wordAt, 1), key, write.Offset)
+		return at(l.area.request(driver.Read, wordAt, 1), key, write.Offset)
 	}
-	l.queueRequest(read, work{job: jobFlush})
+	return at(l.area.request(driver.Read, wordAt, wordSize), l.flush, 0)
 }
 
 func at(r driver.Request, key driver.RemoteKey, offset uint64) driver.Request {

@@ -65,7 +65,7 @@ type Config struct {
 	// VisibleWrites makes a write visible as it finishes, with no read.
 	VisibleWrites bool
 	// SeparateMemories makes each registration like another GPU: a read of it brings out
-	// only the writes to it.
+	// only the writes to it, and they need one in spite of VisibleWrites.
 	SeparateMemories bool
 	// GPU makes it accept GPU memory. Requests reach a stand-in for each registration, and never the GPU.
 	GPU bool

@@ -98,7 +98,7 @@ func (q *queue) execute(r driver.Request) error {
 	case r.Op == driver.Read:
 		peer.reveal(r.RemoteKey)
 		copy(local, remote)
-	case q.limits.WriteNeedsRead:
+	case q.limits.WriteNeedsRead || peer.card.config.SeparateMemories:
 		peer.hidden = append(peer.hidden, hiddenWrite{r, slices.Clone(local)})
 	default:
 		copy(remote, local)
