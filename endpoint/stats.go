@@ -38,8 +38,8 @@ type TransportStats struct {
 
 	// CreditStalls counts the times that a sender had to wait for its receiver.
 	CreditStalls uint64
-	// Unregistered counts the transfers that a card left to copying, because their
-	// memory could not be registered.
+	// Unregistered counts the transfers that a card left to copying: those whose memory
+	// could not be registered, and Gets of at most 64 bytes into a GPU.
 	Unregistered uint64
 	// Rails has an entry for each local device that has carried a connection, by name.
 	Rails map[string]RailStats

@@ -22,7 +22,7 @@ var (
 	operationBytes  = counter("operation_bytes", "Bytes that those operations moved.", "transport", "kind")
 	operationErrors = counter("operation_errors", "Calls that failed or were cancelled.", "transport", "kind")
 	creditStalls    = counter("credit_stalls", "Times that a sender had to wait for its receiver.", "transport")
-	unregistered    = counter("unregistered_transfers", "Transfers that were copied because their memory could not be registered.", "transport")
+	unregistered    = counter("unregistered_transfers", "Transfers that were copied because their memory could not be registered, and small Gets into a GPU.", "transport")
 
 	peers       = gauge("peers", "Open connections.", "transport")
 	connections = counter("connections", "Connections made, in either direction.", "transport")

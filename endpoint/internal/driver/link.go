@@ -126,8 +126,9 @@ type Transfer struct {
 // Result ends a Transfer. Unless it was declined, the bytes are visible at their destination.
 type Result struct {
 	ID uint32
-	// Declined means that Local could not be registered, or that no rail that is left has
-	// a key to the region. The bytes must go another way.
+	// Declined means that Local could not be registered, that the transfer is a Get of at
+	// most 64 bytes into a GPU, or that no rail that is left has a key to the region. The
+	// bytes must go another way.
 	Declined bool
 }
 

@@ -45,7 +45,7 @@ type Counter struct {
 type Stats struct {
 	Counters     [kindsCounted]Counter
 	CreditStalls uint64
-	Declined     uint64 // transfers that were copied because they could not be registered
+	Declined     uint64 // transfers that were copied: those that could not be registered, and small Gets into a GPU
 	// Bytes of GPU memory that a card moved, and that went through host buffers.
 	GPUDirect, GPUStaged uint64
 	Rails                []driver.RailState
