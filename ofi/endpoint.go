@@ -184,7 +184,13 @@ func (e *Endpoint) enable(config EndpointConfig) error {
 	if e.info.isShm() {
 		return neighbours.enable(e)
 	}
-	return e.native.Enable()
+	if err := e.native.Enable(); err != nil {
+		return err
+	}
+	if loadedVersion().AtLeast(2, 0) {
+		narrowRules(&e.rules, e.native.SizeLimit)
+	}
+	return nil
 }
 
 func (e *Endpoint) underEvents(call func() error) error {

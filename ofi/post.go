@@ -105,7 +105,7 @@ func (e *Endpoint) stage(q *CQ, op *Op) error {
 
 	size, err := e.stageBuffers(q, op, r, s)
 	if err == nil && !rule.receives {
-		err = e.checkSize(size, op.Flags)
+		err = e.checkSize(rule, size, op.Flags)
 	}
 	if err != nil {
 		q.requests = q.requests[:len(q.requests)-1]

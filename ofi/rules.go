@@ -3,6 +3,8 @@ package ofi
 import (
 	"fmt"
 	"syscall"
+
+	"github.com/weft/weft/cgo/fi"
 )
 
 // A rule says what an endpoint admits of one kind of operation. Providers take their
@@ -14,6 +16,8 @@ type rule struct {
 	needs    Caps
 	flags    OpFlags
 	vector   int
+
+	maxSize, injectSize int
 }
 
 func rulesFor(info *Info, selective bool) [opKinds]rule {
@@ -40,6 +44,7 @@ func rulesFor(info *Info, selective bool) [opKinds]rule {
 		r := &rules[kind]
 		r.allowed, r.receives, r.vector = caps.Has(r.needs), kind.receives(), info.TxVector
 		r.directed = info.Type != MSG && (!r.receives || caps.Has(CapDirectedRecv))
+		r.maxSize, r.injectSize = info.MaxMessage, info.InjectSize
 		if r.receives {
 			r.vector = info.RxVector
 		}
@@ -51,6 +56,26 @@ func rulesFor(info *Info, selective bool) [opKinds]rule {
 		}
 	}
 	return rules
+}
+
+// narrowRules applies the limits that an endpoint has for single kinds, below those of its Info.
+func narrowRules(rules *[opKinds]rule, sizeLimit func(option int) (int, error)) {
+	narrow := func(limit *int, option int) {
+		if own, err := sizeLimit(option); err == nil { // most providers have none
+			*limit = min(*limit, own)
+		}
+	}
+	messages, tagged := [2]int{fi.OptMaxMsg, fi.OptInjectMsg}, [2]int{fi.OptMaxTagged, fi.OptInjectTagged}
+	rma, atomics := [2]int{fi.OptMaxRMA, fi.OptInjectRMA}, [2]int{fi.OptMaxAtomic, fi.OptInjectAtomic}
+	for kind, options := range map[OpKind][2]int{
+		OpSend: messages, OpSendTagged: tagged, OpRead: rma, OpWrite: rma,
+		OpAtomic: atomics, OpFetchAtomic: atomics, OpCompareAtomic: atomics,
+	} {
+		if r := &rules[kind]; r.allowed {
+			narrow(&r.maxSize, options[0])
+			narrow(&r.injectSize, options[1])
+		}
+	}
 }
 
 // admit checks an operation against its rule, and returns the peer to give the provider.
@@ -72,10 +97,10 @@ func (e *Endpoint) admit(r *rule, flags OpFlags, peer Peer) (Peer, error) {
 	return peer, nil
 }
 
-func (e *Endpoint) checkSize(size int, flags OpFlags) error {
-	limit := e.info.MaxMessage
+func (e *Endpoint) checkSize(r *rule, size int, flags OpFlags) error {
+	limit := r.maxSize
 	if flags&Inject != 0 {
-		limit = e.info.InjectSize
+		limit = r.injectSize
 	}
 	if size-e.info.PrefixSize > limit || size < e.info.PrefixSize {
 		return errSize(size, e.info.PrefixSize, limit)

@@ -12,7 +12,7 @@ func (e *Endpoint) InjectTagged(p []byte, to Peer, tag uint64) error {
 func (e *Endpoint) inject(kind OpKind, p []byte, to Peer, tag uint64) error {
 	to, err := e.admit(&e.rules[kind], 0, to)
 	if err == nil {
-		err = e.checkSize(len(p), Inject)
+		err = e.checkSize(&e.rules[kind], len(p), Inject)
 	}
 	if err == nil {
 		e.tx.mu.Lock()

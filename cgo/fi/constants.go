@@ -140,6 +140,18 @@ const (
 // comparand in place of its address, which is where verbs in libfabric 1.x reads them.
 const ByValue = 1 << 63
 
+// Options of libfabric 2 for Object.SizeLimit, which older headers lack.
+const (
+	OptMaxMsg = iota + 12
+	OptMaxTagged
+	OptMaxRMA
+	OptMaxAtomic
+	OptInjectMsg
+	OptInjectTagged
+	OptInjectRMA
+	OptInjectAtomic
+)
+
 // Limits of one call.
 const (
 	MaxSegments    = 16 // in a Request

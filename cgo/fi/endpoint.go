@@ -53,11 +53,14 @@ func (o Object) Name() ([]byte, error) {
 }
 
 // ConnDataSize returns the limit on the connection data of an endpoint or listener.
-func (o Object) ConnDataSize() (int, error) {
+func (o Object) ConnDataSize() (int, error) { return o.SizeLimit(C.FI_OPT_CM_DATA_SIZE) }
+
+// SizeLimit is fi_getopt of an option that is a size.
+func (o Object) SizeLimit(option int) (int, error) {
 	var limit C.size_t
 	length := C.size_t(unsafe.Sizeof(limit))
-	err := check(C.fi_getopt(o.c(), C.FI_OPT_ENDPOINT, C.FI_OPT_CM_DATA_SIZE, unsafe.Pointer(&limit), &length))
-	return int(limit), err
+	err := check(C.fi_getopt(o.c(), C.FI_OPT_ENDPOINT, C.int(option), unsafe.Pointer(&limit), &length))
+	return size(limit), err
 }
 
 // private copies connection data, since cgo would inspect whatever object the caller's slice lies in.

@@ -93,6 +93,9 @@ func (Object) Name() ([]byte, error) { return nil, errUnavailable }
 // ConnDataSize is unavailable.
 func (Object) ConnDataSize() (int, error) { return 0, errUnavailable }
 
+// SizeLimit is unavailable.
+func (Object) SizeLimit(int) (int, error) { return 0, errUnavailable }
+
 // Connect is unavailable.
 func (Endpoint) Connect([]byte, []byte) error { return errUnavailable }
 
