@@ -30,8 +30,8 @@ func (s *Session) read(o *op) (read bool, err error) {
 			break
 		}
 		if o == &s.lookout {
-			o.done = true
-			return true, nil
+			o.done, read = true, true
+			break
 		}
 		r := &s.current
 		rest, err := r.Parse(s.rest)
