@@ -135,6 +135,9 @@ func (s *Session) dispatch() {
 		s.poll(&s.idle) // a program that only sends must still hear of credit and room
 		at := now()
 		s.burst, s.burstEnds = true, at+maxBurstGap
+		if s.parked > 0 { // they must not pay for a long alarm
+			s.busySince = 0
+		}
 		if !s.ended() {
 			s.remind(at, true)
 		}
