@@ -7,22 +7,27 @@ package bulk
 
 import "unsafe"
 
-// Copy is the built-in copy for slices that do not overlap, but the race detector does not see it.
-// A peer's access to a region is ordered by means that the detector cannot know of, so it must be as
-// invisible as a card's.
+// Copy is the built-in copy for slices that do not overlap.
 func Copy(dst, src []byte) int {
-	n := min(len(dst), len(src))
-	move(unsafe.Pointer(unsafe.SliceData(dst)), unsafe.Pointer(unsafe.SliceData(src)), uintptr(n))
-	return n
+	if raceDetector {
+		return copy(dst, src)
+	}
+	return move(dst, src)
 }
+
+// CopyUnseen is a Copy that the race detector does not see. A peer's access to a region is ordered by
+// means that the detector cannot know of, so it must be as invisible as a card's.
+func CopyUnseen(dst, src []byte) int { return move(dst, src) }
 
 // prefetchSize is as much as pays: past it the processor finds the rest by itself.
 const prefetchSize = 4096
 
 // Prefetch starts to fetch p, which is about to be copied.
 func Prefetch(p []byte) {
-	prefetch(unsafe.Pointer(unsafe.SliceData(p)), uintptr(min(len(p), prefetchSize)))
+	prefetch(start(p), uintptr(min(len(p), prefetchSize)))
 }
+
+func start(p []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(p)) }
 
 //go:linkname memmove runtime.memmove
 //go:noescape

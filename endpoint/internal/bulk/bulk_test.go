@@ -21,7 +21,7 @@ func TestCopyAgreesWithTheBuiltIn(t *testing.T) {
 		to, toEnd := part()
 		from, fromEnd := part()
 		Prefetch(src[from:fromEnd])
-		require.Equal(t, copy(want[to:toEnd], src[from:fromEnd]), Copy(got[to:toEnd], src[from:fromEnd]))
+		require.Equal(t, copy(want[to:toEnd], src[from:fromEnd]), CopyUnseen(got[to:toEnd], src[from:fromEnd]))
 		require.Equal(t, want, got)
 	}
 	Prefetch(nil)

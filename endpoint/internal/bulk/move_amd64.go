@@ -9,12 +9,14 @@ import (
 // stringSize is the least that makes up for the string instruction's slow start.
 const stringSize = 1536
 
-func move(to, from unsafe.Pointer, n uintptr) {
+func move(dst, src []byte) int {
+	n := min(len(dst), len(src))
 	if n >= stringSize && cpu.X86.HasERMS {
-		moveString(to, from, n)
+		moveString(start(dst), start(src), uintptr(n))
 	} else {
-		memmove(to, from, n)
+		memmove(start(dst), start(src), uintptr(n))
 	}
+	return n
 }
 
 //go:noescape

@@ -4,6 +4,10 @@ package bulk
 
 import "unsafe"
 
-func move(to, from unsafe.Pointer, n uintptr) { memmove(to, from, n) }
+func move(dst, src []byte) int {
+	n := min(len(dst), len(src))
+	memmove(start(dst), start(src), uintptr(n))
+	return n
+}
 
 func prefetch(unsafe.Pointer, uintptr) {}

@@ -140,7 +140,7 @@ func (l *link) Poll() (status driver.Status) {
 	if l.refused && !l.full() {
 		l.refused, status.Moved = false, true
 	}
-	// Receives are best posted while there is nothing else to do.
+	// Receives are best posted while there is nothing else to do, but every slot must have one before a poll.
 	announced := l.announced(l.in.guard.Load()) || l.greeting
 	if unposted := l.released + receives - l.port.posted; unposted > 0 && (!announced || unposted >= slots) && l.err == nil {
 		l.err = l.port.receive(l.released)

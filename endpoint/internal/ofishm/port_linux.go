@@ -70,7 +70,8 @@ func (p *port) buffer(message uint64) []byte {
 	return p.buffers[message%receives*messageSize:][:messageSize]
 }
 
-// receive posts every buffer that the first released messages leave free. It takes no lock that the peer does.
+// receive posts every buffer that the first released messages leave free.
+// It needs no guard: the provider takes the peer's lock here only for a message that found no receive.
 func (p *port) receive(released uint64) error {
 	for p.posted < released+receives {
 		first := p.posted % receives

@@ -112,7 +112,7 @@ func (s *Session) compactOutbox() {
 
 // flush sends all that the link will take.
 func (s *Session) flush() {
-	if len(s.outbox) > 0 || s.unflushed {
+	if s.packed() > 0 || s.unflushed {
 		s.grantFreed(creditStep)
 		s.drainOutbox()
 	}
@@ -135,9 +135,6 @@ func (s *Session) dispatch() {
 		s.poll(&s.idle) // a program that only sends must still hear of credit and room
 		at := now()
 		s.burst, s.burstEnds = true, at+maxBurstGap
-		if s.parked > 0 { // they must not pay for a long alarm
-			s.busySince = 0
-		}
 		if !s.ended() {
 			s.remind(at, true)
 		}

@@ -5,8 +5,8 @@ import "time"
 // parking counts the goroutines that wait while another makes progress.
 //
 // Waiting on two channels costs nearly twice what waiting on one does. So in a crowd a goroutine
-// waits for its op alone, and a sweep looks at the contexts of all. When the session falls quiet,
-// the sweep sends them to wait for both, and stops.
+// with a receive or a small op waits for that alone, and a sweep looks at the contexts of all. When
+// the session falls quiet, the sweep sends them to wait for both, and stops.
 type parking struct {
 	parked int
 	woken  int // and not yet running
@@ -86,7 +86,11 @@ func (s *Session) announce(o *op) {
 
 // ripened reports whether that gathering should end.
 func (s *Session) ripened() bool {
-	return s.ripeCount > 0 && (s.ripeCount >= s.parked-s.parked/8 || s.woken > 0 || now() > s.ripeUntil)
+	return s.ripeCount > 0 && (s.ripeCount >= s.parked-s.parked/8 || s.woken > 0 || !s.transferring() || now() > s.ripeUntil)
+}
+
+func (s *Session) transferring() bool {
+	return s.small.segments+s.large.segments+s.loans.Len()+len(s.offering) > 0 || s.hasOutput()
 }
 
 // wakeRipe ends that gathering.

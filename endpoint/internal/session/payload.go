@@ -71,7 +71,7 @@ func (s *Session) carry(kind wire.Kind, args *wire.Args, payload driver.Buffer, 
 	if owner.tail {
 		s.commit(payload)
 	} else {
-		bulk.Copy(room[head:], payload.Bytes())
+		bulk.CopyUnseen(room[head:], payload.Bytes())
 	}
 	s.lend(owner)
 	return true
@@ -124,13 +124,16 @@ func (s *Session) enqueue(seg segment) {
 	s.outgoing.Push(seg)
 }
 
-// emitPayloads sends queued segments until it has to wait or has had its turn. A tail does not end
-// the turn, so that the link can send the next one's frame along with it.
+// emitPayloads sends queued segments until it has to wait or has had its turn. A lone tail does not
+// end the turn, so that the link can send the next one's frame along with it.
 func (s *Session) emitPayloads() {
 	if s.gather != nil {
 		s.gather.Flush()
 	}
-	for turnEnds := s.work + turnSize; s.outgoing.Len() > 0 && (s.work < turnEnds || s.loans.Len() == 1); {
+	for turnEnds := s.work + turnSize; s.outgoing.Len() > 0; {
+		if s.work >= turnEnds && (s.loans.Len() != 1 || !s.asTail(s.outgoing.At(0).local.Len())) {
+			return
+		}
 		prefetch(&s.outgoing)
 		if !s.emit(s.outgoing.At(0)) {
 			return
@@ -221,7 +224,7 @@ func (s *Session) land(r *wire.Record, room driver.Buffer, l landing) {
 		s.tail, s.tail.room = l, room
 		return
 	}
-	bulk.Copy(room.Bytes(), r.Payload)
+	bulk.CopyUnseen(room.Bytes(), r.Payload)
 	s.landed(&l)
 }
 

@@ -67,10 +67,7 @@ func (s *Session) leave() {
 		s.sleep()
 	case s.packed() > 0 || !s.small.ops.empty() || !s.sendQueue.empty() || s.finOwed:
 		s.holdOutput(now(), false)
-	case s.parked > 0: // they must not pay for a long alarm
-		s.busySince = 0
-		fallthrough
-	case s.alarmAt == 0:
+	case s.alarmAt == 0 || s.parked > 0:
 		s.remind(now(), false)
 	}
 }

@@ -44,7 +44,7 @@ func (s *Session) keepTime(o *op, at instant) bool {
 // remind makes sure that the alarm rings soon. With postpone, it also keeps it from
 // ringing very soon.
 func (s *Session) remind(at instant, postpone bool) {
-	if s.busySince == 0 {
+	if s.busySince == 0 || s.parked > 0 && s.poller == nil { // a parked call must not pay for a long alarm
 		s.busySince = at
 	}
 	span := min(gapAlarm+(at-s.busySince)/8, maxGapAlarm)

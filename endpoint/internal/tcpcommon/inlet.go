@@ -66,13 +66,13 @@ func (in *Inlet) land(n int) int {
 	return n
 }
 
-// Report adds to status what the inlet has for the link's caller.
+// Report adds to status what the inlet has for the link's caller. The link's own fault waits until
+// all that has arrived has been read.
 func (in *Inlet) Report(status *driver.Status) {
-	status.Moved = status.Moved || !in.Hungry()
-	status.TailLanded, in.landed = in.landed, false
-	if status.Err == nil {
-		status.Err = in.err
+	if !in.Hungry() {
+		status.Moved, status.Err = true, in.err
 	}
+	status.TailLanded, in.landed = in.landed, false
 }
 
 // Next is that of [driver.Link].
@@ -86,7 +86,7 @@ func (in *Inlet) Next() []byte {
 // Release is that of [driver.Link].
 func (in *Inlet) Release(tail driver.Buffer) {
 	in.start, in.tail = in.frameEnd(), tail.Bytes()
-	in.start += in.land(bulk.Copy(in.tail, in.memory[in.start:in.end]))
+	in.start += in.land(bulk.CopyUnseen(in.tail, in.memory[in.start:in.end]))
 }
 
 // Rest gives back the pages, if they hold nothing. Nothing may be arriving in them.

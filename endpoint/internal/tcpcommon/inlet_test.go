@@ -2,6 +2,7 @@ package tcpcommon
 
 import (
 	"bytes"
+	"io"
 	"math/rand/v2"
 	"testing"
 
@@ -80,6 +81,25 @@ func TestInletRefusesImpossibleFrames(t *testing.T) {
 		_, err := relay(t, []byte(size+"more"), rand.New(rand.NewPCG(1, 1)))
 		require.ErrorContains(t, err, want)
 	}
+}
+
+func TestFaultWaitsForWhatHasArrived(t *testing.T) {
+	var in Inlet
+	require.NoError(t, in.Open())
+	defer func() { require.NoError(t, in.Close()) }()
+	_, own := in.Rooms(InletSize)
+	in.Filled(copy(own, append(spool(t, []byte("first"), []byte("tail")), spool(t, []byte("last"), nil)...)))
+	fault := func() error {
+		status := driver.Status{Err: io.ErrClosedPipe}
+		in.Report(&status)
+		return status.Err
+	}
+	require.NoError(t, fault())
+	in.Release(driver.Host(make([]byte, len("tail")), nil))
+	require.NoError(t, fault())
+	require.Equal(t, "last", string(in.Next()))
+	in.Release(driver.Buffer{})
+	require.ErrorIs(t, fault(), io.ErrClosedPipe)
 }
 
 // Whatever an inlet gives out is the start of what came in.
