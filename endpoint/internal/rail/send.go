@@ -12,6 +12,8 @@ const (
 	windowSegments = 4096
 
 	maxParts = 256
+	// Below finePart, system calls cost more than finer balance gains.
+	finePart = 128 << 10
 	// A frame is bulk if it has this many bytes, or is nearly as large as a frame can be.
 	bulkFrame = 16 << 10
 )
@@ -84,11 +86,11 @@ func (b *bond) partsFor(size int) int {
 	if size == 0 {
 		return 0
 	}
-	spread := b.up.size()
+	spread, least := b.up.size(), b.needs.MinTail
 	if b.native == 0 {
-		spread *= maxParts / maxRails
+		spread, least = spread*maxParts/maxRails, max(least, finePart)
 	}
-	return max((size+b.needs.MaxTail-1)/b.needs.MaxTail, min(spread, size/b.needs.MinTail))
+	return max((size+b.needs.MaxTail-1)/b.needs.MaxTail, min(spread, size/least))
 }
 
 func partOf(tail driver.Buffer, i, parts int) driver.Buffer {
