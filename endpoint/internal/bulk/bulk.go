@@ -1,23 +1,26 @@
 // Package bulk copies payloads between a caller's memory and a link's.
 //
-// Such a copy mostly reads or overwrites cache lines that another core holds. Go's own copy, which on
-// AMD processors is always a loop of vector moves, first fetches each line that it is about to overwrite;
-// between cores that share no cache, the processor's string instruction is three to five times as fast.
+// The race detector does not see these copies. A peer's access to a region is ordered by means that
+// it cannot know of, so they must be as invisible as a card's.
 package bulk
 
 import "unsafe"
 
-// Copy is the built-in copy for slices that do not overlap.
+// Copy is the built-in copy.
 func Copy(dst, src []byte) int {
-	if raceDetector {
-		return copy(dst, src)
-	}
-	return move(dst, src)
+	n := min(len(dst), len(src))
+	memmove(start(dst), start(src), uintptr(n))
+	return n
 }
 
-// CopyUnseen is a Copy that the race detector does not see. A peer's access to a region is ordered by
-// means that the detector cannot know of, so it must be as invisible as a card's.
-func CopyUnseen(dst, src []byte) int { return move(dst, src) }
+// Publish is Copy into a link's memory, which another core may have read last. A loop of vector moves,
+// which is what Go uses on AMD processors, fetches each line from that core before it overwrites it.
+// Between cores that share no cache, the string instruction is three to five times as fast.
+func Publish(dst, src []byte) int {
+	n := min(len(dst), len(src))
+	publish(start(dst), start(src), uintptr(n))
+	return n
+}
 
 // prefetchSize is as much as pays: past it the processor finds the rest by itself.
 const prefetchSize = 4096

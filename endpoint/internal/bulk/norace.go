@@ -2,4 +2,5 @@
 
 package bulk
 
-const raceDetector = false
+// Reading tells the race detector that the caller reads p.
+func Reading([]byte) {}

@@ -2,4 +2,7 @@
 
 package bulk
 
-const raceDetector = true
+import "runtime"
+
+// Reading tells the race detector that the caller reads p.
+func Reading(p []byte) { runtime.RaceReadRange(start(p), len(p)) }

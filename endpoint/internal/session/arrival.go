@@ -1,7 +1,6 @@
 package session
 
 import (
-	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
 )
@@ -38,11 +37,11 @@ func (s *Session) onMessage(class wire.Kind, tag uint64, payload []byte) error {
 	}
 	o, anyMatch := s.taker(class, tag, len(payload))
 	if o != nil {
-		s.delivered(o, tag, bulk.Copy(o.dst.Bytes(), payload))
+		s.delivered(o, tag, copy(o.dst.Bytes(), payload))
 		return nil
 	}
 	m := newMessage(len(payload))
-	bulk.Copy(m.data, payload)
+	copy(m.data, payload)
 	s.store(class, tag, m, anyMatch)
 	return nil
 }

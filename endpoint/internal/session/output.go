@@ -96,7 +96,7 @@ func (s *Session) drainOutbox() bool {
 				size += wire.Len(rest[size:])
 			}
 		}
-		s.used += bulk.Copy(room, rest[:size])
+		s.used += bulk.Publish(room, rest[:size])
 		s.moved += size
 	}
 	s.outbox, s.moved, s.queued = s.outbox[:0], 0, 0

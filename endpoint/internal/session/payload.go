@@ -71,7 +71,7 @@ func (s *Session) carry(kind wire.Kind, args *wire.Args, payload driver.Buffer, 
 	if owner.tail {
 		s.commit(payload)
 	} else {
-		bulk.CopyUnseen(room[head:], payload.Bytes())
+		bulk.Publish(room[head:], payload.Bytes())
 	}
 	s.lend(owner)
 	return true
@@ -224,7 +224,7 @@ func (s *Session) land(r *wire.Record, room driver.Buffer, l landing) {
 		s.tail, s.tail.room = l, room
 		return
 	}
-	bulk.CopyUnseen(room.Bytes(), r.Payload)
+	bulk.Copy(room.Bytes(), r.Payload)
 	s.landed(&l)
 }
 

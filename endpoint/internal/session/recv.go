@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/stage"
 	"github.com/weft/weft/endpoint/internal/wire"
@@ -96,7 +95,7 @@ func (s *Session) takeReady(want Match, p []byte) (n int, tag uint64, ok bool) {
 			return 0, 0, false
 		}
 		s.received += cost(len(payload))
-		n = bulk.Copy(p, payload)
+		n = copy(p, payload)
 		s.skipTo(rest, driver.Buffer{})
 		s.refund(n)
 	}

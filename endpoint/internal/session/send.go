@@ -134,7 +134,8 @@ func (s *Session) copyMessage(class wire.Kind, tag uint64, p []byte) bool {
 func (s *Session) copyRecord(kind wire.Kind, args *wire.Args, payload []byte) {
 	if room := s.room(kind.Head() + len(payload)); room != nil {
 		head := wire.PutHead(room, kind, args, len(payload), false)
-		s.used += head + bulk.Copy(room[head:], payload)
+		bulk.Reading(payload)
+		s.used += head + bulk.Publish(room[head:], payload)
 		return
 	}
 	s.outbox = wire.Append(s.outbox, kind, args, payload)

@@ -19,8 +19,10 @@ type timing struct {
 const (
 	gapAlarm    = 500 * time.Microsecond
 	maxGapAlarm = 2 * time.Millisecond
-	packAlarm   = 120 * time.Microsecond // in place of gapAlarm while output is being held back
-	firstAlarm  = 30 * time.Microsecond  // for the first output of a burst, which may be all
+	// These take their place while output is being held back.
+	packAlarm    = 80 * time.Microsecond
+	maxPackAlarm = 120 * time.Microsecond
+	firstAlarm   = 30 * time.Microsecond // for the first output of a burst, which may be all
 	// maxSlice stays clear of the 10 ms after which Go takes the processor from a goroutine. If it finds
 	// that one in C, its monitor thread then wakes some sixty times, on a core that a poller needs.
 	maxSlice = 4 * time.Millisecond
@@ -47,10 +49,12 @@ func (s *Session) remind(at instant, postpone bool) {
 	if s.busySince == 0 || s.parked > 0 && s.poller == nil { // a parked call must not pay for a long alarm
 		s.busySince = at
 	}
-	span := min(gapAlarm+(at-s.busySince)/8, maxGapAlarm)
+	earned := (at - s.busySince) / 8
+	span := min(gapAlarm+earned, maxGapAlarm)
 	margin := min(span/2, gapAlarm) // one poll can move a megabyte
 	if packing := at - s.heldAt; packing < 2*gapAlarm {
-		span, margin = packAlarm, min(packAlarm/4+packing, 3*packAlarm/4) // the next frame will take as long
+		span = min(packAlarm+earned/8, maxPackAlarm)
+		margin = min(span/4+packing, 3*span/4) // the next frame will take as long
 	}
 	if s.alarmAt == 0 || s.alarmAt > at+span || postpone && s.alarmAt < at+margin {
 		s.setAlarm(at, span)

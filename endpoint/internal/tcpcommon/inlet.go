@@ -86,7 +86,7 @@ func (in *Inlet) Next() []byte {
 // Release is that of [driver.Link].
 func (in *Inlet) Release(tail driver.Buffer) {
 	in.start, in.tail = in.frameEnd(), tail.Bytes()
-	in.start += in.land(bulk.CopyUnseen(in.tail, in.memory[in.start:in.end]))
+	in.start += in.land(bulk.Copy(in.tail, in.memory[in.start:in.end]))
 }
 
 // Rest gives back the pages, if they hold nothing. Nothing may be arriving in them.

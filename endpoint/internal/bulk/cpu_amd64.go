@@ -9,14 +9,12 @@ import (
 // stringSize is the least that makes up for the string instruction's slow start.
 const stringSize = 1536
 
-func move(dst, src []byte) int {
-	n := min(len(dst), len(src))
+func publish(to, from unsafe.Pointer, n uintptr) {
 	if n >= stringSize && cpu.X86.HasERMS {
-		moveString(start(dst), start(src), uintptr(n))
+		moveString(to, from, n)
 	} else {
-		memmove(start(dst), start(src), uintptr(n))
+		memmove(to, from, n)
 	}
-	return n
 }
 
 //go:noescape

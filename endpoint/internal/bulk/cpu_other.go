@@ -1,0 +1,9 @@
+//go:build !amd64
+
+package bulk
+
+import "unsafe"
+
+func publish(to, from unsafe.Pointer, n uintptr) { memmove(to, from, n) }
+
+func prefetch(unsafe.Pointer, uintptr) {}
