@@ -264,7 +264,10 @@ func (l *ofiLink) put(b buffer) error {
 	if b.size == 0 && l.end.spec.Transport == "ofi/shm" { // libfabric 1.17 would never report its delivery
 		return l.post(ofi.OpWrite, 0, b)
 	}
-	return l.post(ofi.OpWrite, ofi.DeliveryComplete, b)
+	if err := l.post(ofi.OpWrite, ofi.DeliveryComplete, b); err != nil || len(l.queued) == 0 {
+		return err
+	}
+	return l.flush() // in a run of these, shm's two ends would fight over one lock
 }
 
 func (l *ofiLink) get(b buffer) error { return l.post(ofi.OpRead, 0, b) }
