@@ -22,7 +22,7 @@ type credit struct {
 const (
 	// creditWindow holds two of the largest eager messages, or 64 KiB of the smallest and creditLag.
 	creditWindow = 4 << 20
-	// creditStep is worth a record in a frame that leaves anyway, and creditLag a frame of its own.
+	// creditStep is worth a record in front of a message, and creditLag a frame of its own.
 	creditStep = creditWindow / 8
 	creditLag  = 7 * creditStep / 4
 	// messageCost stands for what storing a message takes beside its bytes.
@@ -40,6 +40,14 @@ func (s *Session) affords(size int) bool {
 		s.record(wire.Stalled, wire.Args{need})
 	}
 	return need <= s.limit
+}
+
+// spend comes just before a message is written. Credit that rides with it must go in front, since
+// a record behind a message makes its receiver expect more, and hold back the reply.
+func (s *Session) spend(size int) {
+	if s.spent += cost(size); !s.holding {
+		s.grantFreed(creditStep)
+	}
 }
 
 // stopAsking takes back a request for credit once no message waits for it, so that the peer

@@ -206,3 +206,28 @@ func TestLateHeartbeatDoesNotCutByeShort(t *testing.T) {
 	require.NoError(t, far.Close())
 	require.NoError(t, <-closed)
 }
+
+func TestCreditRidesInFrontOfAReply(t *testing.T) {
+	a, b := connect(t, shapes["large frames"], time.Minute)
+	go func() { _, _ = a.Send(t.Context(), wire.Untagged, 0, make([]byte, creditStep)) }() // Recv reports a failure
+	_, _, err := b.Recv(soon(t, time.Minute), untagged, make([]byte, creditStep))
+	require.NoError(t, err)
+
+	a.pipe.freeze(true)
+	_, err = b.Send(t.Context(), wire.Untagged, 0, []byte("reply"))
+	require.NoError(t, err)
+	var sent []byte
+	a.pipe.locked(func() {
+		for _, packet := range a.pipe.inbound {
+			sent = append(sent, packet.frame...)
+		}
+	})
+	var limit uint64
+	for r := new(wire.Record); r.Kind != wire.Untagged; {
+		sent, err = r.Parse(sent)
+		if require.NoError(t, err); r.Kind == wire.Credit {
+			limit = r.Args[0]
+		}
+	}
+	require.Equal(t, creditWindow+cost(creditStep), limit)
+}

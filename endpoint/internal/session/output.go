@@ -33,8 +33,11 @@ type output struct {
 }
 
 const (
-	minPack   = 32 << 10
-	groupSize = 32
+	// A pack must fill and leave well within packAlarm.
+	minPack, maxPack = 32 << 10, 96 << 10
+	// Holding a largeMessage costs more in alarms than it saves in system calls.
+	largeMessage = minPack - frameSlack
+	groupSize    = 32
 	// frameSlack keeps payloads at a round size, with room for a few heads.
 	frameSlack = 128
 	// A send counts as following another if it comes sooner than that one took, within these bounds.
@@ -42,7 +45,7 @@ const (
 )
 
 // packSize is how much is packed before it is sent regardless. A link has large frames where each is dear.
-func (s *Session) packSize() int { return min(max(s.limits.Frame/2, minPack), maxQueued) }
+func (s *Session) packSize() int { return min(max(s.limits.Frame/2, minPack), maxPack) }
 
 func (s *Session) packed() int { return len(s.outbox) - s.moved + s.used }
 
@@ -112,8 +115,7 @@ func (s *Session) compactOutbox() {
 
 // flush sends all that the link will take.
 func (s *Session) flush() {
-	if s.packed() > 0 || s.unflushed {
-		s.grantFreed(creditStep)
+	if len(s.outbox) > 0 {
 		s.drainOutbox()
 	}
 	if s.frame != nil {
@@ -126,12 +128,12 @@ func (s *Session) flush() {
 	s.holding, s.held = false, 0
 }
 
-// dispatch follows a Send that has written its message. A lone message leaves at once. One that
-// follows another closely is held, for the next to join it, until the frame is full, the program
-// waits, or the alarm rings.
-func (s *Session) dispatch() {
+// dispatch follows a Send that has written its message of size bytes. A lone or large message leaves
+// at once. One that follows another closely is held, for the next to join it, until the frame is full,
+// the program waits, or the alarm rings.
+func (s *Session) dispatch(size int) {
 	switch {
-	case s.packed() >= s.packSize():
+	case size >= largeMessage || s.packed() >= s.packSize():
 		s.poll(&s.idle) // a program that only sends must still hear of credit and room
 		at := now()
 		s.burst, s.burstEnds = true, at+maxBurstGap

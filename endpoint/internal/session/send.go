@@ -87,7 +87,7 @@ func (s *Session) send(ctx context.Context, class wire.Kind, tag uint64, local d
 	case class == wire.Stream && local.Len() == 0:
 	case local.Len() <= copySize && s.sendQueue.empty() && s.copyMessage(class, tag, local.Bytes()):
 		n = local.Len()
-		s.dispatch()
+		s.dispatch(n)
 	default:
 		n, err = s.sendSlowly(ctx, send{local: local, tag: tag, class: class})
 	}
@@ -115,7 +115,7 @@ func (s *Session) copyMessage(class wire.Kind, tag uint64, p []byte) bool {
 	if s.queued >= maxQueued || !s.affords(len(p)) {
 		return false
 	}
-	s.spent += cost(len(p))
+	s.spend(len(p))
 	switch most := s.limits.Frame - frameSlack; {
 	case len(p) <= outboxSize && s.holding:
 		s.outbox = wire.AppendMessage(s.outbox, class, tag, p)
@@ -218,7 +218,7 @@ func (s *Session) sendSome(o *op) bool {
 		if !s.affords(size) {
 			return false
 		}
-		s.spent += cost(size)
+		s.spend(size)
 		s.record(wire.Begin, wire.Args{uint64(m.class), m.tag, uint64(size)})
 		o.begun, o.unsent, size = o.sent, size, 0
 	}

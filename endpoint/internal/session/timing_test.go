@@ -18,6 +18,6 @@ func TestParkedReceivePaysForNoLongAlarm(t *testing.T) {
 	defer a.mu.Unlock()
 	a.busySince = now() - time.Second // as after a long run of such sends
 	require.True(t, a.copyMessage(wire.Untagged, 0, make([]byte, copySize)))
-	a.dispatch()
+	a.dispatch(largeMessage)
 	require.LessOrEqual(t, a.alarmAt-now(), gapAlarm)
 }
