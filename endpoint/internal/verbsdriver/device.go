@@ -54,6 +54,8 @@ func openDevice(name string, peerTimeout time.Duration) (_ *device, err error) {
 	return d, nil
 }
 
+const refreshPause = 20 * time.Millisecond
+
 // watch leaves events of queue pairs alone: their requests fail, which says as much.
 func (d *device) watch(ctx context.Context) {
 	for {
@@ -64,7 +66,9 @@ func (d *device) watch(ctx context.Context) {
 			d.update(func() error { return errors.Join(d.gone(), err) })
 			return
 		case event.Port != 0:
-			d.refresh()
+			for !d.refresh() && ctx.Err() == nil { // no further event may come
+				time.Sleep(refreshPause)
+			}
 		}
 	}
 }
@@ -73,16 +77,18 @@ func (d *device) gone() error {
 	return fmt.Errorf("%s failed or was removed: %w", d.info.Name, syscall.ENODEV)
 }
 
-// refresh reads the ports again. Soft-RoCE announces its removal only as a change to them.
-func (d *device) refresh() {
+// refresh reads the ports again, and reports whether that settled the device's state. Soft-RoCE announces
+// its removal only as a change to them, and then fails the query for a moment while it is still listed.
+func (d *device) refresh() (settled bool) {
 	d.update(func() error {
 		if ports, err := d.native.Ports(); err == nil {
-			d.ports = ports
+			d.ports, settled = ports, true
 		} else if d.unlisted() { // the query may just have lacked a descriptor
 			return d.gone()
 		}
 		return nil
 	})
+	return settled || !d.alive()
 }
 
 func (d *device) unlisted() bool {
