@@ -212,8 +212,8 @@ func (b *Batch) Start(detach bool) error {
 		o.fail(int32(b.invalid.Index), b.invalid)
 	}
 	s.activate(o)
-	if o.size = int(b.totals[Puts].Bytes + b.totals[Gets].Bytes); len(o.pieces) > 0 {
-		s.queuePieces(o, o.size)
+	if len(o.pieces) > 0 {
+		s.queuePieces(o, int(b.totals[Puts].Bytes+b.totals[Gets].Bytes))
 	}
 	if s.advance(o); detach {
 		s.push()

@@ -115,7 +115,7 @@ func (s *Session) runPiece(ctx context.Context, kind wire.Kind, remote *mr.Remot
 		o := s.newOp()
 		p := &o.onePiece[0]
 		p.kind, p.local, p.region, p.offset = kind, local, uint64(region), uint64(offset)
-		o.pieces, o.operands[0], o.operands[1], o.size = o.onePiece[:], first, second, size
+		o.pieces, o.operands[0], o.operands[1] = o.onePiece[:], first, second
 		s.activate(o)
 		s.queuePieces(o, size)
 		s.run(ctx, o)
@@ -130,7 +130,7 @@ func (s *Session) runPiece(ctx context.Context, kind wire.Kind, remote *mr.Remot
 }
 
 func (s *Session) queuePieces(o *op, size int) {
-	o.lane = &s.large
+	o.size, o.lane = size, &s.large
 	if size <= smallOp {
 		o.lane = &s.small
 		s.smallOps++
