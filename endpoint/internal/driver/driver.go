@@ -64,6 +64,10 @@ type Info struct {
 	NUMA    int          // -1 if unknown
 	Native  Ops          // what the hardware does without the target's CPU
 	Adopts  bool         // it is an [Adopter]
+	// Standalone means that Connect itself proves that both ends know the secret, and that the
+	// link reports the death of the peer's process. No frames of proof are sent on it, and the
+	// handshake's connection is closed. Only this side's own word counts.
+	Standalone bool
 }
 
 // NamedBy reports whether name, from Options.Devices, is the device's name, its address or a

@@ -35,8 +35,8 @@ func (e *NoPath) Error() string {
 // Unwrap returns ErrNoPath and the causes.
 func (e *NoPath) Unwrap() []error { return append([]error{ErrNoPath}, e.Causes...) }
 
-// sameHost is the transport that is not expected to reach other hosts.
-const sameHost = "ofi/shm"
+// sameHost reports whether a transport is not expected to reach other hosts.
+func sameHost(transport string) bool { return strings.TrimPrefix(transport, "ofi/") == "shm" }
 
 func (h *hello) devices(transport string) []driver.Info {
 	if i := slices.IndexFunc(h.Offers, func(o offer) bool { return o.Transport == transport }); i >= 0 {
@@ -65,7 +65,7 @@ func (h *handshake) choose(ctx context.Context) error {
 		if problem == "" {
 			h.result.Transport, h.result.Rejected = name, h.rejected(name)
 			h.result.Fallback = slices.ContainsFunc(h.result.Rejected, func(r Rejection) bool {
-				return r.Transport != sameHost || h.route.Local == h.route.Peer
+				return !sameHost(r.Transport) || h.route.Local == h.route.Peer
 			})
 			return nil
 		}
@@ -157,7 +157,7 @@ func (h *handshake) attempt(ctx context.Context, name string, devices []driver.D
 		}
 		return problem, err
 	}
-	return h.connect(ctx, half, theirs.Address, setup)
+	return h.connect(ctx, half, theirs.Address, setup, device.Info().Standalone)
 }
 
 func verdict(mine, theirs message) string {
@@ -168,7 +168,7 @@ func verdict(mine, theirs message) string {
 }
 
 // connect gives up as soon as the peer does, and leaves time for other transports.
-func (h *handshake) connect(ctx context.Context, half driver.Pending, address []byte, setup driver.Setup) (problem string, err error) {
+func (h *handshake) connect(ctx context.Context, half driver.Pending, address []byte, setup driver.Setup, standalone bool) (problem string, err error) {
 	deadline, _ := ctx.Deadline()
 	limit := (time.Until(deadline) / 2).Round(time.Millisecond)
 	first := h.result.Rails[0] // a bad choice of either end looks like silence
@@ -185,7 +185,13 @@ func (h *handshake) connect(ctx context.Context, half driver.Pending, address []
 		}
 		heard <- err
 	}()
-	link, connectErr := driver.Connect(ctx, half, address, setup)
+	var link driver.Link
+	var connectErr error
+	if standalone {
+		link, connectErr = half.Connect(ctx, address)
+	} else {
+		link, connectErr = driver.Connect(ctx, half, address, setup)
+	}
 	var mine message
 	if connectErr != nil {
 		mine.Problem = connectErr.Error()
@@ -197,6 +203,10 @@ func (h *handshake) connect(ctx context.Context, half driver.Pending, address []
 	}
 	if problem = verdict(mine, theirs); problem == "" && err == nil {
 		h.result.Link, h.result.Control = link, h.raw
+		if standalone {
+			h.result.Control = nil
+			_ = h.raw.Close() // each side has read all that the other sent
+		}
 	} else if connectErr == nil {
 		err = errors.Join(err, link.Close())
 	}

@@ -51,7 +51,7 @@ type Config struct {
 // Result is what a handshake settled on.
 type Result struct {
 	Link driver.Link
-	// Control is the connection that carried the handshake, or nil if the link has adopted it.
+	// Control is the connection that carried the handshake, or nil if the link itself reports the peer's death.
 	Control     net.Conn
 	Peer        mr.Owner
 	PeerTimeout time.Duration // the peer's
