@@ -9,13 +9,12 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ofishm"
-	"github.com/weft/weft/endpoint/internal/ofitcp"
 	"github.com/weft/weft/endpoint/internal/traffic"
 )
 
 // Below the session, any mix of frames and tails can be made, and a lost wake-up is not hidden by a heartbeat.
 func TestHostLinksKeepTheSeam(t *testing.T) {
-	for name, open := range map[string]func(driver.Options) (driver.Transport, error){"shm": ofishm.Open, "tcp": ofitcp.Open} {
+	for name, open := range map[string]func(driver.Options) (driver.Transport, error){"shm": ofishm.Open} {
 		t.Run(name, func(t *testing.T) {
 			device := func() driver.Device {
 				transport, err := open(driver.Options{})

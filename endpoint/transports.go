@@ -11,13 +11,12 @@ import (
 	"github.com/weft/weft/endpoint/internal/handshake"
 	"github.com/weft/weft/endpoint/internal/oficard"
 	"github.com/weft/weft/endpoint/internal/ofishm"
-	"github.com/weft/weft/endpoint/internal/ofitcp"
 	"github.com/weft/weft/endpoint/internal/socket"
 	"github.com/weft/weft/endpoint/internal/verbsdriver"
 )
 
 // ranking is the default order. Shared memory beats a card wherever it works at all.
-var ranking = []string{"ofi/shm", "verbs", "ofi/verbs", "ofi/efa", "ofi/cxi", "ofi/tcp", "socket"}
+var ranking = []string{"ofi/shm", "verbs", "ofi/verbs", "ofi/efa", "ofi/cxi", "socket"}
 
 // An opener opens one transport, or says why it cannot work here.
 type opener func(driver.Options) (driver.Transport, error)
@@ -29,8 +28,6 @@ func openerOf(name string) opener {
 		return socket.Open
 	case name == "ofi/shm":
 		return ofishm.Open
-	case name == "ofi/tcp":
-		return ofitcp.Open
 	case name == "verbs":
 		return onCards(verbsdriver.Open)
 	case isOFI && provider != "":
