@@ -8,6 +8,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
 )
@@ -18,7 +19,7 @@ type Endpoint struct {
 	config     Config
 	found      []Transport
 	transports []handshake.Transport // those of found that opened
-	table      *mr.Table
+	table      *registry.Table
 	resources  unwind.Stack
 
 	life      context.Context // ends handshakes
@@ -49,7 +50,7 @@ func open(config Config, openerOf func(name string) opener) (_ *Endpoint, err er
 		rejected, causes := e.unusable()
 		return nil, &handshake.NoPath{Rejected: rejected, Causes: causes}
 	}
-	e.table = mr.NewTable(e.registrars()...)
+	e.table = registry.NewTable(e.registrars()...)
 	e.resources.Push(e.table.Close)
 	e.life, e.endLife = context.WithCancelCause(context.Background())
 	e.resources.Push(e.stop)

@@ -6,7 +6,7 @@ import "github.com/weft/weft/mr"
 // Its memory lies outside the Go heap and lasts until Region.Close.
 func (e *Endpoint) Alloc(size int, access mr.Access) (*mr.Region, error) {
 	region, err := e.table.Alloc(size, access)
-	return region, wrap("alloc", "", err)
+	return region.Public(), wrap("alloc", "", err)
 }
 
 // Register makes a region of buf, which may be Go's or mapped. It stays the caller's, and
@@ -14,21 +14,21 @@ func (e *Endpoint) Alloc(size int, access mr.Access) (*mr.Region, error) {
 // Like Alloc, it pins the memory once for each card, and each counts against RLIMIT_MEMLOCK.
 func (e *Endpoint) Register(buf []byte, access mr.Access) (*mr.Region, error) {
 	region, err := e.table.Register(buf, access)
-	return region, wrap("register", "", err)
+	return region.Public(), wrap("register", "", err)
 }
 
 // AllocGPU returns a region in the memory of the CUDA device with that ordinal.
 // Operations take it as an [mr.Span].
 func (e *Endpoint) AllocGPU(ordinal, size int, access mr.Access) (*mr.Region, error) {
 	region, err := e.table.AllocGPU(ordinal, size, access)
-	return region, wrap("alloc on GPU", "", err)
+	return region.Public(), wrap("alloc on GPU", "", err)
 }
 
 // RegisterGPU makes a region of size bytes at a CUDA device pointer. The memory stays its
 // owner's, and must stay allocated until the region is closed.
 func (e *Endpoint) RegisterGPU(pointer uintptr, size int, access mr.Access) (*mr.Region, error) {
 	region, err := e.table.RegisterGPU(pointer, size, access)
-	return region, wrap("register on GPU", "", err)
+	return region.Public(), wrap("register on GPU", "", err)
 }
 
 // NewPool returns a pool of up to budget bytes from Alloc. Putting a buffer back does not

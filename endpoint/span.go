@@ -5,6 +5,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/stage"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -39,9 +40,10 @@ func withSpan(span mr.Span, length int, use func(driver.Buffer) error) error {
 	if span.Length != length {
 		return fmt.Errorf("the slice has %d bytes and the span %d: they must be equally long", length, span.Length)
 	}
-	if !span.Region.Hold() {
+	region := registry.Of(span.Region)
+	if !region.Hold() {
 		return mr.ErrClosed
 	}
-	defer span.Region.Release()
-	return use(driver.Whole(span.Region).Slice(span.Offset, span.Length))
+	defer region.Release()
+	return use(driver.Whole(region).Slice(span.Offset, span.Length))
 }

@@ -6,12 +6,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
 func TestCopySpan(t *testing.T) {
 	memory := []byte("........")
-	region, err := mr.NewTable().Register(memory, mr.Local)
+	region, err := registry.NewTable().Register(memory, mr.Local)
 	require.NoError(t, err)
 	span, got := region.Span().Slice(2, 4), make([]byte, 4)
 

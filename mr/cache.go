@@ -159,8 +159,9 @@ func (c *Cache) miss(buf []byte) (*Entry, error) {
 	}
 	// Watch before registering, so that no change falls between the two. The budget
 	// comes before it too, so that evicted pages are unpinned before these are pinned.
+	// No lock is held, since Pin may evict from any cache.
 	keep := !c.config.Disabled && e.size <= c.budget.limit() && c.protect(e, buf) && c.budget.reserve(c, e.size)
-	if e.registration, err = register(c.registrar, Memory{Host: buf}, Local); err == nil {
+	if e.registration, err = Pin(c.registrar, buf, Local); err == nil {
 		e.key = e.registration.Keys().Local
 		if e.goHeap {
 			e.keepAlive = buf

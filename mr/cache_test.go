@@ -249,10 +249,10 @@ func TestCacheLimitsHoldUnderConcurrentUse(t *testing.T) {
 }
 
 // holdingDevice's registrations point to their memory, as real ones do. It refuses a single byte.
-type holdingDevice struct {
-	anyDevice
-	memory []byte
-}
+type holdingDevice struct{ memory []byte }
+
+func (holdingDevice) Keys() mr.Keys { return mr.Keys{} }
+func (holdingDevice) Close() error  { return nil }
 
 func (holdingDevice) RegisterMemory(m mr.Memory, _ mr.Access) (mr.Registration, error) {
 	if len(m.Host) == 1 {

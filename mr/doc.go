@@ -7,6 +7,6 @@
 // []byte, such as a GPU's, is passed to an operation.
 //
 // Programs get regions from an endpoint's Alloc and Register, or many small
-// buffers from a [Pool]. [Table], [Registrar] and [Cache] are for those who write a
-// transport.
+// buffers from a [Pool]. [Registrar], [Pin] and [Cache] are for programs that use
+// package verbs or ofi directly.
 package mr

@@ -48,24 +48,15 @@ func (e *MemlockError) Error() string {
 // Unwrap returns the device's error and syscall.ENOMEM.
 func (e *MemlockError) Unwrap() []error { return []error{e.Err, syscall.ENOMEM} }
 
-// Pin registers buf with one device, for long-lived buffers that need no Region,
-// such as a transport's own. It counts towards Pinned, takes room from idle cache
-// entries at the locked-memory limit, and then fails with a *MemlockError. The
-// caller keeps buf mapped until the registration is closed.
+// Pin registers buf with one device, for long-lived buffers that need no Region.
+// It counts towards Pinned, takes room from idle cache entries at the locked-memory
+// limit, and then fails with a *MemlockError. The caller keeps buf mapped until the
+// registration is closed.
 func Pin(r Registrar, buf []byte, access Access) (Registration, error) {
-	return register(r, Memory{Host: buf}, access)
-}
-
-// register is the one way in which this package reaches a Registrar. The caller
-// must hold no cache's lock.
-func register(r Registrar, m Memory, access Access) (Registration, error) {
-	if m.GPU != nil {
-		return r.RegisterMemory(m, access) // not subject to the limit
-	}
-	size := pageFootprint(m.Host)
+	size := pageFootprint(buf)
 	for attempt := 0; ; attempt++ {
 		before := Pinned()
-		reg, err := r.RegisterMemory(m, access)
+		reg, err := r.RegisterMemory(Memory{Host: buf}, access)
 		if err == nil {
 			pinnedBytes.Add(size)
 			return &counted{Registration: reg, size: size}, nil

@@ -14,16 +14,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
 // openPool returns a pool that must have closed all its regions when the test ends.
 func openPool(t testing.TB, config mr.PoolConfig) *mr.Pool {
-	table := mr.NewTable()
+	table := registry.NewTable()
 	p, err := mr.NewPool(func(size int) (*mr.Region, error) {
 		_, before := table.Size()
 		assert.LessOrEqual(t, before+int64(size), int64(config.Budget))
-		return table.Alloc(size, mr.Local)
+		region, err := table.Alloc(size, mr.Local)
+		return region.Public(), err
 	}, config)
 	require.NoError(t, err)
 	t.Cleanup(func() {
@@ -138,12 +140,13 @@ func TestPoolRefusesBadInput(t *testing.T) {
 }
 
 func TestPoolSurvivesAFailedAllocation(t *testing.T) {
-	table, failure := mr.NewTable(), error(syscall.ENOMEM)
+	table, failure := registry.NewTable(), error(syscall.ENOMEM)
 	p, err := mr.NewPool(func(size int) (*mr.Region, error) {
 		if failure != nil {
 			return nil, failure
 		}
-		return table.Alloc(size, mr.Local)
+		region, err := table.Alloc(size, mr.Local)
+		return region.Public(), err
 	}, mr.PoolConfig{Budget: 4096})
 	require.NoError(t, err)
 	_, err = p.Get(t.Context(), 1)
@@ -240,25 +243,4 @@ func BenchmarkPool(b *testing.B) {
 			}
 		})
 	}
-}
-
-func ExamplePool() {
-	table := mr.NewTable() // with an endpoint, call its Alloc instead
-	pool, err := mr.NewPool(func(size int) (*mr.Region, error) { return table.Alloc(size, mr.Local) },
-		mr.PoolConfig{Budget: 4 << 20})
-	if err != nil {
-		panic(err)
-	}
-	buffer, err := pool.Get(context.Background(), 5)
-	if err != nil {
-		panic(err)
-	}
-	copy(buffer.Bytes(), "hello")
-	fmt.Println(string(buffer.Bytes()), pool.Put(buffer))
-	fmt.Println(pool.Put(buffer))
-	fmt.Println(pool.Close())
-	// Output:
-	// hello <nil>
-	// put 5 bytes in a pool: the buffer is not on loan from this pool
-	// <nil>
 }

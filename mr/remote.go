@@ -6,39 +6,33 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
+
+	"github.com/weft/weft/internal/opaque"
 )
-
-// Owner identifies one [Table]. It is random, so no later process has the same one.
-type Owner uint64
-
-// ID identifies a region within its table. It is random, so that it can be
-// neither guessed nor met again after the region is closed.
-type ID uint64
 
 // A Remote is a small value that names a peer's memory. It can travel in any RPC.
 // The zero Remote grants nothing.
-type Remote struct {
-	owner  Owner
-	region ID
-	offset int
-	length int
-	access Access
-}
+type Remote opaque.Remote
+
+func remoteOf(h opaque.Handle) Remote { return Remote(opaque.NewRemote(h)) }
+
+func (r *Remote) handle() *opaque.Handle { return (*opaque.Remote)(r).Handle() }
 
 // Len returns the number of bytes that r names.
-func (r Remote) Len() int { return r.length }
+func (r Remote) Len() int { return r.handle().Length }
 
 // Access returns the rights that r grants.
-func (r Remote) Access() Access { return r.access }
+func (r Remote) Access() Access { return Access(r.handle().Access) }
 
 // Slice returns a handle to length bytes at offset within r. If they do not lie
 // within r, every operation on the result fails with [ErrAccess].
 func (r Remote) Slice(offset, length int) Remote {
-	if !within(offset, length, r.length) {
+	h := r.handle()
+	if !within(offset, length, h.Length) {
 		return Remote{}
 	}
-	r.offset += offset
-	r.length = length
+	h.Offset += offset
+	h.Length = length
 	return r
 }
 
@@ -46,31 +40,9 @@ func within(offset, length, size int) bool {
 	return offset >= 0 && length >= 0 && offset <= size && length <= size-offset
 }
 
-// Locate tells a transport where the first length bytes of r lie, provided that
-// they belong to owner and that r grants want. Its errors match [ErrAccess].
-func (r *Remote) Locate(owner Owner, length int, want Access) (region ID, offset int, err error) {
-	if r.owner != owner || length > r.length || !r.access.Allows(want) {
-		return 0, 0, r.refusal(owner, length, want)
-	}
-	return r.region, r.offset, nil
-}
-
-func (r *Remote) refusal(owner Owner, length int, want Access) error {
-	switch {
-	case r.owner == 0:
-		return fmt.Errorf("%w: the handle is empty, or was sliced out of range", ErrAccess)
-	case r.owner != owner:
-		return fmt.Errorf("%w: the handle is not this peer's: it is from another endpoint or an earlier process", ErrAccess)
-	case length > r.length:
-		return fmt.Errorf("%w: %d bytes do not fit a handle of %d", ErrAccess, length, r.length)
-	default:
-		return fmt.Errorf("%w: %v is needed, and the handle's rights are %v", ErrAccess, want, r.access)
-	}
-}
-
 // String describes r without revealing what would grant access.
 func (r Remote) String() string {
-	return fmt.Sprintf("remote(%d bytes at %d, %v)", r.length, r.offset, r.access)
+	return fmt.Sprintf("remote(%d bytes at %d, %v)", r.Len(), r.handle().Offset, r.Access())
 }
 
 // RemoteSize is the length of a marshalled [Remote].
@@ -82,9 +54,9 @@ var little = binary.LittleEndian
 
 // AppendBinary appends the [RemoteSize] bytes of r to b. It never fails.
 func (r Remote) AppendBinary(b []byte) ([]byte, error) {
-	start := len(b)
-	b = append(b, remoteVersion, byte(r.access))
-	for _, word := range [...]uint64{uint64(r.owner), uint64(r.region), uint64(r.offset), uint64(r.length)} {
+	start, h := len(b), r.handle()
+	b = append(b, remoteVersion, h.Access)
+	for _, word := range [...]uint64{h.Owner, h.Region, uint64(h.Offset), uint64(h.Length)} {
 		b = little.AppendUint64(b, word)
 	}
 	return little.AppendUint32(b, crc32.ChecksumIEEE(b[start:])), nil
@@ -111,6 +83,9 @@ func (r *Remote) UnmarshalBinary(data []byte) error {
 	if !allAccess.Allows(access) || offset > math.MaxInt || length > math.MaxInt-offset {
 		return errors.New("mr: handle is damaged: its rights or range are impossible")
 	}
-	*r = Remote{Owner(little.Uint64(data[2:])), ID(little.Uint64(data[10:])), int(offset), int(length), access}
+	*r.handle() = opaque.Handle{
+		Owner: little.Uint64(data[2:]), Region: little.Uint64(data[10:]),
+		Offset: int(offset), Length: int(length), Access: uint8(access),
+	}
 	return nil
 }

@@ -8,11 +8,12 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
 func handleAndText(t testing.TB) (mr.Remote, []byte) {
-	region, err := mr.NewTable().Register(make([]byte, 100), mr.RemoteRead)
+	region, err := registry.NewTable().Register(make([]byte, 100), mr.RemoteRead)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, region.Close()) })
 	handle := region.Remote().Slice(10, 20)

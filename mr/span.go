@@ -24,10 +24,10 @@ func (s Span) Slice(offset, length int) Span {
 // Check returns an error unless s lies within its region.
 func (s Span) Check() error {
 	switch {
-	case s.Region == nil:
+	case s.Region == nil || s.Region.contents().Backing == nil:
 		return errors.New("the span has no region")
-	case !within(s.Offset, s.Length, s.Region.size):
-		return fmt.Errorf("%w: a span of %d bytes at %d is outside its region of %d", ErrAccess, s.Length, s.Offset, s.Region.size)
+	case !within(s.Offset, s.Length, s.Region.Len()):
+		return fmt.Errorf("%w: a span of %d bytes at %d is outside its region of %d", ErrAccess, s.Length, s.Offset, s.Region.Len())
 	}
 	return nil
 }

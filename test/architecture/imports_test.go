@@ -71,3 +71,9 @@ func TestCStaysInCgoAndProgramsUseThePublicAPI(t *testing.T) {
 		}
 	}
 }
+
+func TestThinPackagesLeaveOutCUDAAndTheTransport(t *testing.T) {
+	for name := range imports(t, "-deps", module+"ofi", module+"verbs", module+"mr") {
+		assert.NotRegexp(t, "cuda|gpu|registry|endpoint", name)
+	}
+}

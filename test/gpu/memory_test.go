@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/cgo/cuda/cudatest"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/test/gpu/double"
 	"github.com/weft/weft/test/internal/harness"
@@ -51,7 +52,7 @@ func pattern(seed, size int) []byte { return harness.Seed(seed).Bytes(size) }
 func pointer(s mr.Span) uintptr { return s.Region.Memory().GPU.Addr + uintptr(s.Offset) }
 
 func TestAllocatedMemoryIsZeroAndNoSlice(t *testing.T) {
-	framework, table := newFramework(t), mr.NewTable()
+	framework, table := newFramework(t), registry.NewTable()
 	for _, size := range []int{1, 4097, 3 << 20, 1, 4097, 3 << 20} {
 		region, err := table.AllocGPU(0, size, everything)
 		require.NoError(t, err)
@@ -78,7 +79,7 @@ func TestWrappedRangeMustLieInItsAllocation(t *testing.T) {
 	const size = 4 << 20
 	for name, alloc := range allocators {
 		t.Run(name, func(t *testing.T) {
-			framework, table := newFramework(t), mr.NewTable()
+			framework, table := newFramework(t), registry.NewTable()
 			start, err := alloc(framework)
 			require.NoError(t, err)
 			for _, offset := range []int{0, 1, size - 1} {
@@ -100,7 +101,7 @@ func TestBadInput(t *testing.T) {
 	locked, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, unix.Munmap(locked)) })
-	framework, table := newFramework(t), mr.NewTable()
+	framework, table := newFramework(t), registry.NewTable()
 	require.NoError(t, framework.Lock(locked))
 	freed, err := table.AllocGPU(0, 4<<20, mr.Local)
 	require.NoError(t, err)
@@ -137,8 +138,8 @@ func TestMissingDriver(t *testing.T) {
 		double.Rerun(t, double.NoGPU, t.Name())
 		return
 	}
-	_, allocErr := mr.NewTable().AllocGPU(0, 1, everything)
-	_, registerErr := mr.NewTable().RegisterGPU(1, 1, everything)
+	_, allocErr := registry.NewTable().AllocGPU(0, 1, everything)
+	_, registerErr := registry.NewTable().RegisterGPU(1, 1, everything)
 	for _, err := range []error{allocErr, registerErr} {
 		assert.ErrorIs(t, err, errors.ErrUnsupported)
 		assert.ErrorContains(t, err, "install NVIDIA's driver")
@@ -150,16 +151,16 @@ type card struct{ mr.Registrar }
 func TestDMABufIsExportedForACardAndClosed(t *testing.T) {
 	start, err := newFramework(t).Alloc(4 << 20)
 	require.NoError(t, err)
-	export := func(table *mr.Table) (*mr.Region, *mr.GPUMemory) {
+	export := func(table *registry.Table) (*registry.Region, *mr.GPUMemory) {
 		region, err := table.RegisterGPU(start+5000, 10000, everything)
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, region.Close()) })
 		return region, region.Memory().GPU
 	}
-	_, memory := export(mr.NewTable())
+	_, memory := export(registry.NewTable())
 	assert.Equal(t, -1, memory.DMABuf)
 
-	region, memory := export(mr.NewTable(card{}))
+	region, memory := export(registry.NewTable(card{}))
 	switch {
 	case double.Loaded() == double.OldDriver:
 		assert.Equal(t, -1, memory.DMABuf)
@@ -183,7 +184,7 @@ func TestDMABufIsExportedForACardAndClosed(t *testing.T) {
 // Each goroutine takes its thread with it, as a C caller's short-lived thread would go.
 func TestAllocateInSomeGoroutinesAndFreeInOthers(t *testing.T) {
 	newFramework(t)
-	table, regions := mr.NewTable(), make(chan *mr.Region)
+	table, regions := registry.NewTable(), make(chan *registry.Region)
 	var group sync.WaitGroup
 	for round := range 20 { // the GPU falls out of use again and again
 		for i := range 10 {

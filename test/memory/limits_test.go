@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/internal/memtest"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/memmon"
 	"github.com/weft/weft/mr"
 )
@@ -85,7 +86,7 @@ func testMemlockLimit(t *testing.T, b backend, limit int) {
 	}
 	require.EqualValues(t, limit/2, cache.Stats().PinnedBytes)
 
-	table := mr.NewTable(d)
+	table := registry.NewTable(d)
 	_, err := table.Register(buf, mr.RemoteRead)
 	var refusal *mr.MemlockError
 	require.ErrorAs(t, err, &refusal)

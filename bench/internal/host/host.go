@@ -95,9 +95,12 @@ func monitor() string {
 }
 
 func gpu() string {
-	table := mr.NewTable()
-	defer func() { _ = table.Close() }() // it is empty by then
-	region, err := table.AllocGPU(0, os.Getpagesize(), mr.Local)
+	ep, err := endpoint.Open(endpoint.Config{Transports: []string{"socket"}})
+	if err != nil {
+		return "unknown: " + err.Error()
+	}
+	defer func() { _ = ep.Close() }() // it is empty by then
+	region, err := ep.AllocGPU(0, os.Getpagesize(), mr.Local)
 	if err == nil {
 		err = region.Close()
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/fakecard"
 	"github.com/weft/weft/endpoint/internal/traffic"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -200,7 +201,7 @@ func putToGPUs(t *testing.T, visibleWrites bool, readsAtOnce, reads int) {
 	local, _ := traffic.Share(t, ends[0], ends[1], 2)
 	copy(local.Bytes(), "ab")
 	var puts []driver.Transfer
-	var targets []*mr.Region
+	var targets []*registry.Region
 	for range 3 {
 		target, keys := traffic.Share(t, ends[1], ends[0], 2)
 		keys[0].OnGPU, targets = true, append(targets, target)

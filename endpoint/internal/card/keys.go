@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -55,7 +56,7 @@ type exposer struct{ registrar mr.Registrar }
 
 const exposedSize = 17
 
-func (e exposer) Expose(region *mr.Region) ([]byte, error) {
+func (e exposer) Expose(region *registry.Region) ([]byte, error) {
 	var onGPU byte
 	if region.Memory().GPU != nil {
 		if onGPU = 1; !region.Access().Allows(mr.RemoteRead) {

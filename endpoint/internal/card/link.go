@@ -9,6 +9,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -30,7 +31,7 @@ type link struct {
 
 	name         string
 	transport    *transport
-	table        *mr.Table
+	table        *registry.Table
 	registrar    mr.Registrar
 	ownRegistrar bool // it goes away with the queue
 	cache        *mr.Cache

@@ -3,7 +3,7 @@ package driver
 import (
 	"unsafe"
 
-	"github.com/weft/weft/mr"
+	"github.com/weft/weft/internal/registry"
 )
 
 // A Buffer is local memory of either kind, host or GPU. The zero Buffer is empty.
@@ -13,11 +13,11 @@ type Buffer struct {
 	size  int
 	// Region covers the buffer, or is nil. It may belong to any table, and may get closed;
 	// the memory stays valid regardless.
-	Region *mr.Region
+	Region *registry.Region
 }
 
 // Host returns the buffer for p, which lies in region if that is not nil.
-func Host(p []byte, region *mr.Region) Buffer {
+func Host(p []byte, region *registry.Region) Buffer {
 	if len(p) == 0 {
 		return Buffer{}
 	}
@@ -25,7 +25,7 @@ func Host(p []byte, region *mr.Region) Buffer {
 }
 
 // Whole returns the buffer for all of region.
-func Whole(region *mr.Region) Buffer {
+func Whole(region *registry.Region) Buffer {
 	memory := region.Memory()
 	if memory.GPU == nil {
 		return Host(memory.Host, region)

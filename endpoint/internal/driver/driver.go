@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -110,8 +111,8 @@ type Setup struct {
 	Dialer bool // this side dialled; where one side must listen, the other does
 	Secret Secret
 	Route  Route
-	Peer   Info      // the device at the other end
-	Table  *mr.Table // this endpoint's regions
+	Peer   Info            // the device at the other end
+	Table  *registry.Table // this endpoint's regions
 }
 
 // Pending is one half of a link that is not yet connected.

@@ -2,7 +2,7 @@ package driver
 
 import (
 	"github.com/weft/weft/endpoint/internal/bell"
-	"github.com/weft/weft/mr"
+	"github.com/weft/weft/internal/registry"
 )
 
 // A Link carries frames to one peer, once, whole and in order. A frame is built in the
@@ -99,7 +99,7 @@ type OneSided interface {
 type Exposer interface {
 	// Expose returns what the peer's Import needs to reach a region of Setup.Table, at
 	// most 1 KiB. It stays good until the region is closed.
-	Expose(region *mr.Region) ([]byte, error)
+	Expose(region *registry.Region) ([]byte, error)
 	// Import reads the untrusted result of the peer's Expose.
 	Import(exposed []byte) (RemoteKeys, error)
 }

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
-	"github.com/weft/weft/mr"
+	"github.com/weft/weft/internal/registry"
 )
 
 // Transport is an open transport and its name.
@@ -43,7 +43,7 @@ type Config struct {
 	RequireRDMA bool
 	PeerTimeout time.Duration
 	TLS         *tls.Config
-	Table       *mr.Table
+	Table       *registry.Table
 	Transports  []Transport // best first
 	Refusal     string      // if set, the peer is told this and turned away
 }
@@ -53,7 +53,7 @@ type Result struct {
 	Link driver.Link
 	// Control is the connection that carried the handshake, or nil if the link itself reports the peer's death.
 	Control     net.Conn
-	Peer        mr.Owner
+	Peer        registry.Owner
 	PeerTimeout time.Duration // the peer's
 	TLS         *tls.ConnectionState
 
@@ -68,7 +68,7 @@ type Result struct {
 type Rail struct{ Local, Peer driver.Info }
 
 type hello struct {
-	Owner       mr.Owner
+	Owner       registry.Owner
 	Nonce       []byte
 	PeerTimeout time.Duration
 	Stream      bool

@@ -13,7 +13,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/socket"
-	"github.com/weft/weft/mr"
+	"github.com/weft/weft/internal/registry"
 )
 
 func TestPreambleNamesTheMismatch(t *testing.T) {
@@ -59,7 +59,7 @@ func FuzzListener(f *testing.F) {
 			_ = dialer.CloseWrite()
 		}()
 		result, err := Run(context.Background(), raw, Config{
-			PeerTimeout: 100 * time.Millisecond, Table: mr.NewTable(), Transports: []Transport{{"socket", transport}},
+			PeerTimeout: 100 * time.Millisecond, Table: registry.NewTable(), Transports: []Transport{{"socket", transport}},
 		})
 		if err != nil {
 			require.NotErrorIs(t, err, io.EOF)

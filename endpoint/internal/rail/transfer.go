@@ -7,7 +7,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
-	"github.com/weft/weft/mr"
+	"github.com/weft/weft/internal/registry"
 )
 
 // anyEpoch marks a key that is the device's own, and so outlasts a rail's connections.
@@ -44,7 +44,7 @@ func (r *rail) exposer() (driver.Exposer, uint32) {
 	return nil, 0
 }
 
-func (b oneSidedBond) Expose(region *mr.Region) (exposed []byte, _ error) {
+func (b oneSidedBond) Expose(region *registry.Region) (exposed []byte, _ error) {
 	failures, some := errors.New("no rail can reach the region"), false
 	for _, r := range b.rails {
 		var key []byte

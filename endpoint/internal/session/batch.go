@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -43,7 +44,7 @@ type Batch struct {
 	mu      sync.Mutex
 	pieces  []piece
 	sends   []send
-	regions []*mr.Region // to hold while it runs
+	regions []*registry.Region // to hold while it runs
 	totals  [kindsCounted]Counter
 	count   int32
 	invalid *BatchError // the first operation that cannot work
@@ -91,7 +92,7 @@ func (b *Batch) host(p []byte) driver.Buffer {
 	return driver.Host(p, region)
 }
 
-func (b *Batch) willHold(region *mr.Region) {
+func (b *Batch) willHold(region *registry.Region) {
 	if last := len(b.regions) - 1; last < 0 || b.regions[last] != region {
 		b.regions = append(b.regions, region)
 	}
@@ -132,7 +133,7 @@ func (b *Batch) Reject(kind wire.Kind, err error) { b.admit(counterOf(kind), 0, 
 // Transfer adds a put or a get.
 func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l *Local) {
 	local, reach, err := b.buffer(l)
-	region, offset, accessErr := remote.Locate(b.session.config.Peer, local.Len(), rightFor(kind))
+	region, offset, accessErr := registry.Locate(remote, b.session.config.Peer, local.Len(), rightFor(kind))
 	if err == nil {
 		err = accessErr
 	}
@@ -226,14 +227,14 @@ func (b *Batch) Start(detach bool) error {
 	return nil
 }
 
-func releaseAll(regions []*mr.Region) {
+func releaseAll(regions []*registry.Region) {
 	for _, region := range regions {
 		region.Release()
 	}
 }
 
 // blame returns the error for the first operation on a region that has been closed.
-func (b *Batch) blame(region *mr.Region) error {
+func (b *Batch) blame(region *registry.Region) error {
 	first := BatchError{Index: math.MaxInt32, Err: mr.ErrClosed}
 	for _, p := range b.pieces {
 		if p.local.Region == region && int(p.index) < first.Index {

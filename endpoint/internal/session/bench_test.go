@@ -10,6 +10,7 @@ import (
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -30,7 +31,7 @@ func (c *idleCard) Arm(*bell.Bell) bool                    { return c.answer == 
 func (*idleCard) Rest()                                    {}
 func (*idleCard) Close() error                             { return nil }
 func (*idleCard) Native() driver.Ops                       { return driver.Put | driver.Get }
-func (*idleCard) Expose(*mr.Region) ([]byte, error)        { return nil, nil }
+func (*idleCard) Expose(*registry.Region) ([]byte, error)  { return nil, nil }
 func (*idleCard) Import([]byte) (driver.RemoteKeys, error) { return driver.RemoteKeys{{}}, nil }
 
 func (c *idleCard) Poll() driver.Status {
@@ -63,7 +64,7 @@ func BenchmarkPiece(b *testing.B) {
 	const page, pages = 4096, 16384
 	for _, pieces := range []int{1e3, 1e4, 1e5, 1e6} {
 		b.Run(fmt.Sprint(pieces), func(b *testing.B) {
-			table, peer := mr.NewTable(), mr.NewTable()
+			table, peer := registry.NewTable(), registry.NewTable()
 			s := start(b, &idleCard{room: make([]byte, driver.MinFrame)}, table, peer.Owner(), time.Hour)
 			local, err := table.Alloc(page*pages, mr.Local)
 			require.NoError(b, err)

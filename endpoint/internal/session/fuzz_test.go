@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -34,13 +35,13 @@ func FuzzFrames(f *testing.F) {
 
 	large := make([]byte, eagerSize+1)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		table, peer := mr.NewTable(), mr.NewTable()
+		table, peer := registry.NewTable(), registry.NewTable()
 		link, far := newPipes(shapes["tails"])
 		s := side{start(t, link, table, peer.Owner(), time.Minute), table, link}
 		memory := make([]byte, 4*64)
 		_, mine := s.expose(t, memory[64:128])
 		_, theirs := side{table: peer}.expose(t, make([]byte, 64))
-		id, _, err := mine.Locate(table.Owner(), 0, mr.Local)
+		id, _, err := registry.Locate(&mine, table.Owner(), 0, mr.Local)
 		require.NoError(t, err)
 
 		batch := s.NewBatch()

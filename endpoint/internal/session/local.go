@@ -2,11 +2,12 @@ package session
 
 import (
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
 // hold returns the region that p lies in, if any, and keeps it from being freed until letGo.
-func (s *Session) hold(p []byte) (*mr.Region, error) {
+func (s *Session) hold(p []byte) (*registry.Region, error) {
 	switch region := s.config.Table.Find(p); {
 	case region == nil || region.Hold():
 		return region, nil
@@ -29,10 +30,10 @@ func spanBuffer(span mr.Span) (driver.Buffer, error) {
 	if err := span.Check(); err != nil {
 		return driver.Buffer{}, err
 	}
-	return driver.Whole(span.Region).Slice(span.Offset, span.Length), nil
+	return driver.Whole(registry.Of(span.Region)).Slice(span.Offset, span.Length), nil
 }
 
-func letGo(region *mr.Region) {
+func letGo(region *registry.Region) {
 	if region != nil {
 		region.Release()
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint/internal/wire"
-	"github.com/weft/weft/mr"
+	"github.com/weft/weft/internal/registry"
 )
 
 var (
@@ -191,7 +191,7 @@ func TestBothSidesCloseAtOnce(t *testing.T) {
 // A card drops what it has not sent when it is closed, so Bye needs its time.
 func TestLateHeartbeatDoesNotCutByeShort(t *testing.T) {
 	link, far := newPipes(shapes["tails"])
-	s := start(t, link, mr.NewTable(), 1, time.Minute)
+	s := start(t, link, registry.NewTable(), 1, time.Minute)
 	closed := make(chan error)
 	go func() { closed <- s.Close() }()
 	s.eventually(t, func() bool { return s.closing })

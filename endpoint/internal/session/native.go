@@ -6,6 +6,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -76,7 +77,7 @@ func (s *Session) onLease(region uint64) {
 	s.work++
 	var exposed []byte
 	args := wire.Args{region}
-	if g := s.grantOf(mr.ID(region)); g != nil && s.oneSided != nil {
+	if g := s.grantOf(registry.ID(region)); g != nil && s.oneSided != nil {
 		var err error
 		if exposed, err = s.oneSided.Expose(g.whole.Region); err == nil {
 			g.leased, args = true, wire.Args{region, uint64(g.whole.Len()), uint64(g.access)}
@@ -121,7 +122,7 @@ func (s *Session) endLease(l *lease) {
 }
 
 func (s *Session) onRevoked(region uint64) {
-	if g := s.grants[mr.ID(region)]; g != nil && g.recalled {
+	if g := s.grants[registry.ID(region)]; g != nil && g.recalled {
 		g.leased = false
 		s.retire(g)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -154,11 +155,11 @@ func (p *pipe) Close() error {
 // A side is a session with what it was made from.
 type side struct {
 	*Session
-	table *mr.Table
+	table *registry.Table
 	pipe  *pipe
 }
 
-func start(t testing.TB, link driver.Link, table *mr.Table, peer mr.Owner, timeout time.Duration) *Session {
+func start(t testing.TB, link driver.Link, table *registry.Table, peer registry.Owner, timeout time.Duration) *Session {
 	s, err := New(Config{
 		Link: link, Table: table, Peer: peer, Ended: func(error) {},
 		PeerTimeout: timeout, Heartbeat: min(timeout/10, time.Second), EarlyBytes: 8 << 20,
@@ -176,7 +177,7 @@ func start(t testing.TB, link driver.Link, table *mr.Table, peer mr.Owner, timeo
 }
 
 func connect(t testing.TB, limits driver.Limits, timeout time.Duration) (a, b side) {
-	a.table, b.table = mr.NewTable(), mr.NewTable()
+	a.table, b.table = registry.NewTable(), registry.NewTable()
 	a.pipe, b.pipe = newPipes(limits)
 	a.Session = start(t, a.pipe, a.table, b.table.Owner(), timeout)
 	b.Session = start(t, b.pipe, b.table, a.table.Owner(), timeout)
@@ -192,7 +193,7 @@ func eachShape(t *testing.T, test func(t *testing.T, a, b side)) {
 	}
 }
 
-func (s side) expose(t testing.TB, memory []byte) (*mr.Region, mr.Remote) {
+func (s side) expose(t testing.TB, memory []byte) (*registry.Region, mr.Remote) {
 	region, err := s.table.Register(memory, mr.RemoteRead|mr.RemoteWrite|mr.RemoteAtomic)
 	require.NoError(t, err)
 	return region, region.Remote()

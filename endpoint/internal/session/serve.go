@@ -10,12 +10,13 @@ import (
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/stage"
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
 // target serves the peer's one-sided operations. It trusts nothing that the peer says.
 type target struct {
-	grants    map[mr.ID]*grant
+	grants    map[registry.ID]*grant
 	lastGrant *grant
 
 	putsSeen, putsVisible, putsAcknowledged uint64
@@ -25,7 +26,7 @@ type target struct {
 // A grant is a region on loan to this session, from the peer's first use until the region
 // is closed. That way each operation on it needs no lock but the session's.
 type grant struct {
-	id       mr.ID
+	id       registry.ID
 	whole    driver.Buffer
 	access   mr.Access
 	uses     int  // payloads on their way in or out
@@ -66,7 +67,7 @@ func inside(offset, size uint64, whole int) bool {
 	return offset <= uint64(whole) && size <= uint64(whole)-offset
 }
 
-func (s *Session) grantOf(id mr.ID) *grant {
+func (s *Session) grantOf(id registry.ID) *grant {
 	g := s.lastGrant
 	if g == nil || g.id != id {
 		if g = s.grants[id]; g == nil {
@@ -75,7 +76,7 @@ func (s *Session) grantOf(id mr.ID) *grant {
 				return nil
 			}
 			if s.grants == nil {
-				s.grants = map[mr.ID]*grant{}
+				s.grants = map[registry.ID]*grant{}
 			}
 			g = &grant{id: id, whole: driver.Whole(region), access: region.Access()}
 			s.grants[id] = g
@@ -90,7 +91,7 @@ func (s *Session) grantOf(id mr.ID) *grant {
 
 // reach returns the memory that an operation names, if the peer may use it so.
 func (s *Session) reach(region, offset, size uint64, right mr.Access) (*grant, driver.Buffer, refusal) {
-	switch g := s.grantOf(mr.ID(region)); {
+	switch g := s.grantOf(registry.ID(region)); {
 	case g == nil:
 		return nil, driver.Buffer{}, noRegion
 	case !g.access.Allows(right):
@@ -130,7 +131,7 @@ type borrower Session
 
 var errEvicted = fmt.Errorf("%w: it was stalled in a transfer on a region that was being closed, so the connection was ended", ErrPeerLost)
 
-func (b *borrower) Recall(id mr.ID) {
+func (b *borrower) Recall(id registry.ID) {
 	s := (*Session)(b)
 	s.mu.Lock()
 	defer s.mu.Unlock()

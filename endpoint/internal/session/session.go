@@ -23,7 +23,7 @@ import (
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/polite"
-	"github.com/weft/weft/mr"
+	"github.com/weft/weft/internal/registry"
 )
 
 // The causes that package endpoint exports.
@@ -39,8 +39,8 @@ type Config struct {
 	// Control is the handshake's connection, whose end means that the peer's process is gone.
 	// It is nil if the link has adopted it.
 	Control     net.Conn
-	Table       *mr.Table
-	Peer        mr.Owner
+	Table       *registry.Table
+	Peer        registry.Owner
 	PeerTimeout time.Duration
 	// Heartbeat is the longest that this side stays silent.
 	Heartbeat time.Duration

@@ -6,6 +6,7 @@ import (
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -103,7 +104,7 @@ func rightFor(kind wire.Kind) mr.Access {
 }
 
 func (s *Session) runPiece(ctx context.Context, kind wire.Kind, remote *mr.Remote, local driver.Buffer, size int, first, second uint64) (old uint64, err error) {
-	region, offset, err := remote.Locate(s.config.Peer, size, rightFor(kind))
+	region, offset, err := registry.Locate(remote, s.config.Peer, size, rightFor(kind))
 	if err == nil {
 		err = ctx.Err()
 	}

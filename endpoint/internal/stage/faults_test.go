@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/test/gpu/double"
 )
@@ -34,7 +35,7 @@ func TestRegionsThatTouchDoNotShareACopy(t *testing.T) {
 	g, before := NewGather(b), double.Copies.Get()
 	defer g.Close()
 	for _, offset := range []uintptr{0, 4096} {
-		region, err := mr.NewTable().RegisterGPU(x.Addr()+offset, 4096, mr.Local)
+		region, err := registry.NewTable().RegisterGPU(x.Addr()+offset, 4096, mr.Local)
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, region.Close()) })
 		g.Push(driver.Whole(region))
@@ -113,7 +114,7 @@ func TestFailureIsStickyAndDeliversNothing(t *testing.T) {
 func TestTakenPieceOutlivesItsRegion(t *testing.T) {
 	double.Need(t)
 	before := double.Held()
-	region, err := mr.NewTable().AllocGPU(0, 4096, mr.Local)
+	region, err := registry.NewTable().AllocGPU(0, 4096, mr.Local)
 	require.NoError(t, err)
 	b := newBell(t)
 	g := NewGather(b)

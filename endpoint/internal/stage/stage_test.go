@@ -16,6 +16,7 @@ import (
 	"github.com/weft/weft/cgo/cuda/cudatest"
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/test/gpu/double"
 )
@@ -32,7 +33,7 @@ type tensor struct {
 func newTensor(t testing.TB, ordinal, size int) tensor {
 	framework, err := cudatest.Open(ordinal)
 	require.NoError(t, err)
-	region, err := mr.NewTable().AllocGPU(ordinal, size, mr.Local)
+	region, err := registry.NewTable().AllocGPU(ordinal, size, mr.Local)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		assert.NoError(t, region.Close())

@@ -14,6 +14,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -28,7 +29,7 @@ var Loopback = driver.Route{Local: localhost, Peer: localhost}
 // An End is one side of a link.
 type End struct {
 	driver.Link
-	Table *mr.Table
+	Table *registry.Table
 }
 
 // TryConnect joins two devices as a handshake does. The test's cleanup closes both ends.
@@ -41,7 +42,7 @@ func TryConnect(t testing.TB, dialer, listener driver.Device) (ends [2]End, err 
 	var setups [2]driver.Setup
 	var halves [2]driver.Pending
 	for i, device := range devices {
-		ends[i].Table = mr.NewTable()
+		ends[i].Table = registry.NewTable()
 		t.Cleanup(func() { require.NoError(t, ends[i].Table.Close()) })
 		setups[i] = driver.Setup{Dialer: i == 0, Secret: secret, Route: Loopback, Peer: devices[1-i].Info(), Table: ends[i].Table}
 		if halves[i], err = device.Prepare(setups[i]); err != nil {
@@ -80,7 +81,7 @@ func both(run func(side int) error) error {
 }
 
 // Share allocates a region at owner, and returns it with the keys that user has to it.
-func Share(t testing.TB, owner, user End, size int) (*mr.Region, driver.RemoteKeys) {
+func Share(t testing.TB, owner, user End, size int) (*registry.Region, driver.RemoteKeys) {
 	region, err := owner.Table.Register(make([]byte, size), mr.RemoteRead|mr.RemoteWrite)
 	require.NoError(t, err)
 	exposed, err := owner.Link.(driver.OneSided).Expose(region)

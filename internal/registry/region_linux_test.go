@@ -1,4 +1,4 @@
-package mr_test
+package registry_test
 
 import (
 	"testing"
@@ -6,6 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
@@ -13,7 +14,7 @@ func TestReadOnlyMemoryIsNotOfferedForWriting(t *testing.T) {
 	memory, err := unix.Mmap(-1, 0, 8192, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON)
 	require.NoError(t, err)
 	defer func() { require.NoError(t, unix.Munmap(memory)) }()
-	table := mr.NewTable()
+	table := registry.NewTable()
 	_, err = table.Register(memory[100:], mr.RemoteWrite)
 	require.ErrorContains(t, err, "read-only")
 	_, err = table.Register(memory[100:], mr.RemoteRead)

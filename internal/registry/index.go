@@ -1,4 +1,4 @@
-package mr
+package registry
 
 import (
 	"cmp"

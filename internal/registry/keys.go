@@ -1,24 +1,26 @@
-package mr
+package registry
 
 import (
 	"errors"
 	"slices"
+
+	"github.com/weft/weft/mr"
 )
 
 // deviceKeys is a region's registration with one device, or the reason why it has none.
 type deviceKeys struct {
-	registrar    Registrar
-	registration Registration
-	keys         Keys
+	registrar    mr.Registrar
+	registration mr.Registration
+	keys         mr.Keys
 	err          error
 }
 
 // UseKeys returns the region's keys on a device, and registers it there on first use.
 // The keys stay valid until DoneWithKeys, unless that takes over a second after Close.
 // A failed registration is not tried again.
-func (r *Region) UseKeys(device Registrar) (Keys, error) {
+func (r *Region) UseKeys(device mr.Registrar) (mr.Keys, error) {
 	if !r.keyUses.enter() {
-		return Keys{}, ErrClosed
+		return mr.Keys{}, mr.ErrClosed
 	}
 	known := r.keysOn(device)
 	if known == nil {
@@ -44,7 +46,7 @@ func (r *Region) registrations() []deviceKeys {
 	return nil
 }
 
-func (r *Region) keysOn(device Registrar) *deviceKeys {
+func (r *Region) keysOn(device mr.Registrar) *deviceKeys {
 	all := r.registrations()
 	for i := range all {
 		if all[i].registrar == device {
@@ -54,17 +56,17 @@ func (r *Region) keysOn(device Registrar) *deviceKeys {
 	return nil
 }
 
-func (r *Region) registerOn(device Registrar) *deviceKeys {
+func (r *Region) registerOn(device mr.Registrar) *deviceKeys {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if known := r.keysOn(device); known != nil {
 		return known
 	}
 	if r.revoked {
-		return &deviceKeys{err: ErrClosed}
+		return &deviceKeys{err: mr.ErrClosed}
 	}
 	added := deviceKeys{registrar: device}
-	added.registration, added.err = register(device, r.memory, r.access)
+	added.registration, added.err = r.register(device)
 	if added.err == nil {
 		added.keys = added.registration.Keys()
 	}
@@ -73,8 +75,15 @@ func (r *Region) registerOn(device Registrar) *deviceKeys {
 	return &added
 }
 
+func (r *Region) register(device mr.Registrar) (mr.Registration, error) {
+	if r.memory.GPU != nil { // not subject to the locked-memory limit
+		return device.RegisterMemory(r.memory, r.access)
+	}
+	return mr.Pin(device, r.memory.Host, r.access)
+}
+
 // deregister closes the registrations on the chosen devices, newest first.
-func (r *Region) deregister(chosen func(Registrar) bool) (err error) {
+func (r *Region) deregister(chosen func(mr.Registrar) bool) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var kept []deviceKeys

@@ -1,7 +1,8 @@
-package mr
+package registry
 
 import (
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,14 +11,16 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/weft/weft/internal/opaque"
 	"github.com/weft/weft/internal/pages"
+	"github.com/weft/weft/mr"
 )
 
 // A Table holds the regions of one endpoint and vouches for their handles.
 // Its methods are safe from any goroutine.
 type Table struct {
 	owner   Owner
-	devices []Registrar
+	devices []mr.Registrar
 	index   index // host regions by address; kept only where devices could use it
 
 	mu      sync.RWMutex
@@ -26,7 +29,7 @@ type Table struct {
 
 // NewTable returns a table whose host regions are registered with devices as they
 // are made, so that a locked-memory limit shows at once.
-func NewTable(devices ...Registrar) *Table {
+func NewTable(devices ...mr.Registrar) *Table {
 	return &Table{owner: Owner(randomWord()), devices: devices, regions: map[ID]*Region{}}
 }
 
@@ -34,7 +37,7 @@ func NewTable(devices ...Registrar) *Table {
 func randomWord() uint64 {
 	var b [8]byte
 	_, _ = rand.Read(b[:]) // documented never to fail
-	return little.Uint64(b[:]) | 1
+	return binary.LittleEndian.Uint64(b[:]) | 1
 }
 
 // Owner returns the identity that the table's handles carry.
@@ -42,14 +45,14 @@ func (t *Table) Owner() Owner { return t.owner }
 
 // Register makes a region of buf, which stays the caller's and must stay mapped until
 // the region is closed.
-func (t *Table) Register(buf []byte, access Access) (*Region, error) {
+func (t *Table) Register(buf []byte, access mr.Access) (*Region, error) {
 	if len(buf) == 0 {
 		return nil, errors.New("cannot register an empty buffer")
 	}
-	if access&(RemoteWrite|RemoteAtomic) != 0 && pages.ReadOnly(buf) {
+	if access&(mr.RemoteWrite|mr.RemoteAtomic) != 0 && pages.ReadOnly(buf) {
 		return nil, errors.New("cannot let peers write to memory that is mapped read-only")
 	}
-	r, err := t.newRegion(Memory{Host: buf[:len(buf):len(buf)]}, access)
+	r, err := t.newRegion(mr.Memory{Host: buf[:len(buf):len(buf)]}, access)
 	if err != nil {
 		return nil, err
 	}
@@ -57,14 +60,18 @@ func (t *Table) Register(buf []byte, access Access) (*Region, error) {
 }
 
 // newRegion returns a region that is not yet in the table, so that its maker can set free.
-func (t *Table) newRegion(m Memory, access Access) (*Region, error) {
-	if !allAccess.Allows(access) {
+func (t *Table) newRegion(m mr.Memory, access mr.Access) (*Region, error) {
+	if !(mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic).Allows(access) {
 		return nil, fmt.Errorf("unknown access rights %#x: combine RemoteRead, RemoteWrite and RemoteAtomic", uint8(access))
 	}
 	r := &Region{table: t, id: ID(randomWord()), access: access, memory: m, changed: make(chan struct{}, 1)}
 	r.start, r.size = address(m.Host), len(m.Host)
 	if m.GPU != nil {
 		r.start, r.size = m.GPU.Addr, m.GPU.Len
+	}
+	*r.public.Contents() = opaque.Contents{
+		Backing: r,
+		Whole:   opaque.Handle{Owner: uint64(t.owner), Region: uint64(r.id), Length: r.size, Access: uint8(access)},
 	}
 	return r, nil
 }
@@ -154,9 +161,9 @@ func (t *Table) all() []*Region {
 }
 
 // Forget closes every region's registration with a device that is about to go away.
-func (t *Table) Forget(device Registrar) (err error) {
+func (t *Table) Forget(device mr.Registrar) (err error) {
 	for _, r := range t.all() {
-		err = errors.Join(err, r.deregister(func(d Registrar) bool { return d == device }))
+		err = errors.Join(err, r.deregister(func(d mr.Registrar) bool { return d == device }))
 	}
 	return err
 }

@@ -1,9 +1,11 @@
-package mr
+package registry
 
 import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/weft/weft/mr"
 )
 
 // A Borrower is a connection that lets its peer reach a region, from [Table.Borrow]
@@ -57,7 +59,7 @@ func (r *Region) revoke() (err error) {
 		for _, b := range r.borrowedBy() {
 			b.Evict()
 		}
-		err = r.deregister(func(Registrar) bool { return true })
+		err = r.deregister(func(mr.Registrar) bool { return true })
 		r.table.remove(r)
 	})
 	return err

@@ -1,16 +1,17 @@
-package mr
+package registry
 
 import (
 	"errors"
 	"fmt"
 
 	"github.com/weft/weft/internal/gpu"
+	"github.com/weft/weft/mr"
 )
 
 // AllocGPU makes a region of size zero bytes on the CUDA device ordinal, in its primary
 // context. Kernels reach it at Memory().GPU.Addr. Without a driver or a GPU the error
 // matches errors.ErrUnsupported, and on a full GPU syscall.ENOMEM.
-func (t *Table) AllocGPU(ordinal, size int, access Access) (*Region, error) {
+func (t *Table) AllocGPU(ordinal, size int, access mr.Access) (*Region, error) {
 	m, err := gpu.Alloc(ordinal, size)
 	if err != nil {
 		return nil, fmt.Errorf("allocate %d bytes on GPU %d: %w", size, ordinal, err)
@@ -21,7 +22,7 @@ func (t *Table) AllocGPU(ordinal, size int, access Access) (*Region, error) {
 // RegisterGPU makes a region of size bytes at a device pointer. They stay the caller's,
 // and must stay allocated until the region is closed and local operations on it have
 // ended. For a host pointer, or a range past its allocation, the error matches syscall.EINVAL.
-func (t *Table) RegisterGPU(pointer uintptr, size int, access Access) (*Region, error) {
+func (t *Table) RegisterGPU(pointer uintptr, size int, access mr.Access) (*Region, error) {
 	m, err := gpu.Wrap(pointer, size)
 	if err != nil {
 		return nil, fmt.Errorf("register %d bytes of GPU memory at %#x: %w", size, pointer, err)
@@ -29,12 +30,12 @@ func (t *Table) RegisterGPU(pointer uintptr, size int, access Access) (*Region, 
 	return t.addGPU(m, access)
 }
 
-func (t *Table) addGPU(m *gpu.Memory, access Access) (*Region, error) {
-	described := &GPUMemory{Ordinal: m.Ordinal, Addr: m.Addr, Len: m.Len, DMABuf: -1}
+func (t *Table) addGPU(m *gpu.Memory, access mr.Access) (*Region, error) {
+	described := &mr.GPUMemory{Ordinal: m.Ordinal, Addr: m.Addr, Len: m.Len, DMABuf: -1}
 	if len(t.devices) > 0 { // only a card has a use for the descriptor
 		described.DMABuf, described.DMABufOffset = m.Export()
 	}
-	r, err := t.newRegion(Memory{GPU: described}, access)
+	r, err := t.newRegion(mr.Memory{GPU: described}, access)
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}

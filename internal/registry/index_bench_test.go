@@ -1,4 +1,4 @@
-package mr_test
+package registry_test
 
 import (
 	"fmt"
@@ -7,14 +7,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
 
 const partSize = 64
 
 // tableOfParts registers the even parts of the memory that it returns.
-func tableOfParts(b *testing.B, regions int) (table *mr.Table, part func(i int) []byte) {
-	table, memory := mr.NewTable(anyDevice{}), make([]byte, (2*regions+2)*partSize)
+func tableOfParts(b *testing.B, regions int) (table *registry.Table, part func(i int) []byte) {
+	table, memory := registry.NewTable(anyDevice{}), make([]byte, (2*regions+2)*partSize)
 	b.Cleanup(func() { require.NoError(b, table.Close()) })
 	part = func(i int) []byte { return memory[i*partSize:][:partSize] }
 	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(regions) {

@@ -1,4 +1,4 @@
-package mr
+package registry
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/weft/weft/internal/pages"
+	"github.com/weft/weft/mr"
 )
 
 const hugePage = 2 << 20
@@ -15,7 +16,7 @@ var allocated index
 
 // Alloc makes a region of size zero bytes outside the Go heap, on huge pages where
 // the system has them.
-func (t *Table) Alloc(size int, access Access) (*Region, error) {
+func (t *Table) Alloc(size int, access mr.Access) (*Region, error) {
 	if size <= 0 {
 		return nil, fmt.Errorf("cannot allocate %d bytes: the size must be positive", size)
 	}
@@ -26,7 +27,7 @@ func (t *Table) Alloc(size int, access Access) (*Region, error) {
 	if size >= hugePage {
 		pages.PreferHuge(memory)
 	}
-	r, err := t.newRegion(Memory{Host: memory}, access)
+	r, err := t.newRegion(mr.Memory{Host: memory}, access)
 	if err != nil {
 		return nil, errors.Join(err, pages.Unmap(memory))
 	}
