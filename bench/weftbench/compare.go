@@ -3,12 +3,9 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"slices"
 
 	"github.com/weft/weft/bench/internal/child"
-	"github.com/weft/weft/bench/internal/host"
 	"github.com/weft/weft/bench/internal/reference"
 	"github.com/weft/weft/bench/internal/report"
 	"github.com/weft/weft/bench/internal/suite"
@@ -34,17 +31,12 @@ func compare(ctx context.Context, o *options, args []string) error {
 	if *chartPath != "" && name != "sizes" {
 		return usageError{errors.New("only -suite sizes has a chart; leave out -svg")}
 	}
-	transports, err := host.Transports(o.config())
+	transports, err := o.usableTransports()
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(transports, func(t host.Transport) bool { return !t.Usable }); i >= 0 && len(o.transports) > 0 {
-		return fmt.Errorf("%s is unusable: %s", transports[i].Name, transports[i].Reason)
-	}
 	lab.Grid, lab.Runner.Devices = o.grid, o.devices
-	if lab.Grid.Transports = host.Names(transports, true); len(lab.Grid.Transports) == 0 {
-		return errNoTransport
-	}
+	lab.Grid.Transports = transports
 
 	var chart report.Chart
 	switch {
@@ -66,7 +58,7 @@ func compare(ctx context.Context, o *options, args []string) error {
 // runForParent measures one job in a process that a suite has confined.
 func runForParent(ctx context.Context, o *options, args []string) error {
 	if len(args) != 1 {
-		return usageError{errors.New("this command is weftbench's own")}
+		return errInternal
 	}
 	result, err := suite.RunEncoded(child.Lifeline(ctx), args[0])
 	o.console.JSON = err == nil

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/weft/weft/bench/internal/fleet"
 	"github.com/weft/weft/bench/internal/reference"
 	"github.com/weft/weft/bench/internal/report"
 	"github.com/weft/weft/bench/internal/suite"
@@ -20,6 +21,7 @@ import (
 const usage = `weftbench                      a ten-second tour: what this host has, and how fast it is beside Go's TCP
 weftbench info                 transports, devices and limits; why each unusable one is unusable
 weftbench lat|bw [flags]       latency or bandwidth between two processes on this host
+weftbench fleet [flags]        a server with many connections, beside Go's net
 weftbench serve -listen ADDR   the passive end, for  weftbench lat|bw -connect ADDR
 weftbench compare [flags]      weft beside C on libfabric, Go's net, gRPC and UCX
 
@@ -28,6 +30,8 @@ Add -h to a command for its flags.
 
 // A usageError is the user's to mend, and gives exit status 2.
 type usageError struct{ error }
+
+var errInternal = usageError{errors.New("this command is weftbench's own")}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -63,10 +67,14 @@ func run(ctx context.Context, console *report.Console, args []string) error {
 		return compare(ctx, o, args)
 	case "lat", "bw":
 		return measure(ctx, o, args)
+	case "fleet":
+		return measureFleet(ctx, o, args)
 	case "serve":
 		return serve(ctx, o, args)
 	case workload.ServeCommand:
 		return serveParent(ctx, o, args)
+	case fleet.ServeCommand:
+		return serveFleet(ctx, args)
 	case suite.RunCommand:
 		return runForParent(ctx, o, args)
 	case reference.UCXCommand:
@@ -75,5 +83,5 @@ func run(ctx context.Context, console *report.Console, args []string) error {
 		console.Printf("%s", usage)
 		return nil
 	}
-	return usageError{fmt.Errorf("unknown command %q; choose from info, lat, bw, serve, compare, help", name)}
+	return usageError{fmt.Errorf("unknown command %q; choose from info, lat, bw, fleet, serve, compare, help", name)}
 }

@@ -38,12 +38,9 @@ func measure(ctx context.Context, o *options, args []string) error {
 	runner.Devices, o.grid.Transports = o.devices, o.transports
 	o.grid.Ops = job.Or(o.grid.Ops, job.Send)
 	o.grid.Sizes = job.Or(o.grid.Sizes, 64, 4*units.KiB, units.MiB)
-	specs, unsuited, err := o.grid.Specs()
+	specs, err := o.specs()
 	if err != nil {
-		return usageError{err}
-	}
-	for _, why := range unsuited {
-		o.console.Notef("skipped: %v", why)
+		return err
 	}
 
 	results := report.NewResults(o.console, specs)

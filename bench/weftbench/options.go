@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weft/weft/bench/internal/host"
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/report"
 	"github.com/weft/weft/bench/internal/units"
@@ -52,6 +53,34 @@ func (o *options) parse(args []string) error {
 
 func (o *options) config() endpoint.Config {
 	return endpoint.Config{Transports: o.transports, Devices: o.devices}
+}
+
+// usableTransports returns those that -transport names, which must all work, or else all that do.
+func (o *options) usableTransports() ([]string, error) {
+	transports, err := host.Transports(o.config())
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(transports, func(t host.Transport) bool { return !t.Usable }); i >= 0 && len(o.transports) > 0 {
+		return nil, fmt.Errorf("%s is unusable: %s", transports[i].Name, transports[i].Reason)
+	}
+	usable := host.Names(transports, true)
+	if len(usable) == 0 {
+		return nil, errNoTransport
+	}
+	return usable, nil
+}
+
+// specs returns the combinations of the flags, and notes those that are left out.
+func (o *options) specs() ([]job.Spec, error) {
+	specs, unsuited, err := o.grid.Specs()
+	if err != nil {
+		return nil, usageError{err}
+	}
+	for _, why := range unsuited {
+		o.console.Notef("skipped: %v", why)
+	}
+	return specs, nil
 }
 
 // addPathFlags adds -transport and -device. The names in also are taken as transports too.
@@ -132,12 +161,25 @@ func size(text string) (int, error) {
 
 func count(most int) func(string) (int, error) {
 	return func(text string) (int, error) {
-		n, err := strconv.Atoi(text)
+		n, err := units.ParseCount(text)
 		if err != nil || n < 1 || n > most {
 			return 0, fmt.Errorf("give a number from 1 to %d", most)
 		}
 		return n, nil
 	}
+}
+
+// rate returns zero for as many as can be made.
+func rate(text string) (int, error) {
+	text = strings.TrimSuffix(strings.ToLower(text), "/s")
+	if text == "max" {
+		return 0, nil
+	}
+	n, err := units.ParseCount(text)
+	if err != nil || n > job.MaxRate {
+		return 0, errors.New("give requests a second up to 100M, as in 500 or 10k, or max")
+	}
+	return n, nil
 }
 
 // duration takes a bare number as seconds.

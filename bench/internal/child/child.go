@@ -75,12 +75,24 @@ func (p *Process) Stop() {
 // Lifeline is for the child: its context ends when the parent stops it or dies.
 // The process exits soon after, whatever it is doing.
 func Lifeline(ctx context.Context) context.Context {
+	ctx, _ = Lines(ctx)
+	return ctx
+}
+
+// Lines is Lifeline for a child that also takes its parent's lines. The parent awaits the answer to each.
+func Lines(ctx context.Context) (context.Context, <-chan string) {
 	ctx, cancel := context.WithCancel(ctx)
+	lines := make(chan string, 1)
 	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
+		for input := bufio.NewScanner(os.Stdin); input.Scan(); {
+			select {
+			case lines <- input.Text():
+			default:
+			}
+		}
 		cancel()
 		time.Sleep(grace)
 		os.Exit(1)
 	}()
-	return ctx
+	return ctx, lines
 }

@@ -15,12 +15,18 @@ type Grid struct {
 	Batches    []int
 	Goroutines []int
 	Sizes      []int
+	Loads      []Load
+	Conns      []int
+	Rates      []int
 }
 
 // Specs returns every distinct combination, not yet resolved, and why each that is missing
 // is unsuited. It fails on an invalid value, or if nothing is left.
 func (g Grid) Specs() (specs []Spec, unsuited []error, err error) {
 	all := []Spec{g.Base}
+	all = vary(all, g.Loads, func(s *Spec) *Load { return &s.Load })
+	all = vary(all, g.Conns, func(s *Spec) *int { return &s.Conns })
+	all = vary(all, g.Rates, func(s *Spec) *int { return &s.Rate })
 	all = vary(all, g.Transports, func(s *Spec) *string { return &s.Transport })
 	all = vary(all, g.Ops, func(s *Spec) *Op { return &s.Op })
 	all = vary(all, g.APIs, func(s *Spec) *API { return &s.API })

@@ -20,6 +20,8 @@ type Result struct {
 	Allocs      float64 `json:"allocs_per_op"`
 	PeerAllocs  float64 `json:"peer_allocs_per_op"`
 
+	FleetFigures
+
 	// RailBytes has the bytes that each rail carried, both ways together.
 	RailBytes    []uint64 `json:"rail_bytes"`
 	BulkMBPerSec float64  `json:"bulk_mb_per_sec,omitempty"`

@@ -19,6 +19,7 @@ type Mode string
 const (
 	Latency   Mode = "lat" // each goroutine awaits an answer before it goes on
 	Bandwidth Mode = "bw"
+	Fleet     Mode = "fleet" // requests and their echoes on many connections
 )
 
 // An Op is what moves the data.
@@ -112,6 +113,12 @@ type Spec struct {
 	Bulk   int  `json:"bulk_bytes,omitempty"`
 	Busy   bool `json:"busy,omitempty"` // both processes allocate all the while
 	Verify bool `json:"verify"`
+
+	// A Fleet has Conns connections, with Goroutines on each. Together they
+	// make Rate requests a second, or if that is zero as many as they can.
+	Load  Load `json:"load,omitempty"`
+	Conns int  `json:"conns,omitempty"`
+	Rate  int  `json:"rate,omitempty"`
 }
 
 // IsMessage reports whether the peer receives what op sends.
@@ -137,6 +144,9 @@ func Window(size, span int) int { return min(max(span/max(size, 1), 1), DefaultW
 
 // Resolve checks s and fills in its defaults. Resolving the result changes nothing.
 func (s Spec) Resolve() (Spec, error) {
+	if s.Mode == Fleet {
+		return s.resolveFleet()
+	}
 	s.Memory = cmp.Or(s.Memory, Plain)
 	s.PeerMemory = cmp.Or(s.PeerMemory, s.Memory)
 	s.API = cmp.Or(s.API, Conn)
@@ -231,7 +241,7 @@ func (s Spec) conflict() string {
 
 // String names s briefly, as in "bw ofi/shm put 4 KiB, 64 goroutines".
 func (s Spec) String() string {
-	text := strings.Join(strings.Fields(fmt.Sprintf("%s %s %s %s", s.Mode, s.Transport, s.Op, units.Size(s.Size))), " ")
+	text := strings.Join(strings.Fields(fmt.Sprintf("%s %s %s %s %s", s.Mode, s.Load, s.Transport, s.Op, units.Size(s.Size))), " ")
 	if how := s.How(); how != "" {
 		text += ", " + how
 	}
@@ -249,7 +259,11 @@ func (s Spec) How() string {
 	add(s.API == ReaderAt, "ReaderAt")
 	add(s.API == OFI, "ofi alone, %d in flight", s.Batch)
 	add(s.API == Batch, "batches of %d", s.Batch)
-	add(s.Goroutines > 1, "%d goroutines", s.Goroutines)
+	add(s.Conns == 1, "1 connection")
+	add(s.Conns > 1, "%d connections", s.Conns)
+	add(s.Goroutines > 1 && s.Conns <= 1, "%d goroutines", s.Goroutines)
+	add(s.Goroutines > 1 && s.Conns > 1, "%d goroutines on each", s.Goroutines)
+	add(s.Rate > 0, "%d requests a second", s.Rate)
 	add(s.Memory != Plain && s.Memory != "", "%s", s.Memory)
 	add(s.PeerMemory != s.Memory && s.PeerMemory != "", "peer %s", s.PeerMemory)
 	add(s.Pause > 0, "every %v", s.Pause)

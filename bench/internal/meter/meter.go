@@ -12,19 +12,26 @@ import (
 // sampleGap is the least work between two timed calls, so that reading the clock costs about 1%.
 const sampleGap = 5 * time.Microsecond
 
+// WarmUp returns how long to run before a timed run of d. The least lets the kernel give each process a core of its own.
+func WarmUp(d time.Duration) time.Duration {
+	return min(max(d/5, 15*time.Millisecond), 200*time.Millisecond)
+}
+
 // A Step makes one call.
 type Step func() error
 
-// A Loop is one timed run. Each of Steps gets a goroutine, and is called at least once.
+// A Loop is one timed run. Each of Steps gets a goroutine, and without a Rate is called at least once.
 type Loop struct {
 	Steps    []Step
 	Duration time.Duration
 	Pause    time.Duration // sleep before each call
+	// Rate, unless it is zero, is the calls a second of all steps together, evenly spread.
+	Rate int
 	// Stride is the mean number of calls for each that is timed; 0 times them all.
 	Stride int
-	// Settle runs after the last call, and before the clock stops.
+	// Settle, if there is one, runs after the last call, and before the clock stops.
 	Settle func() error
-	// Abort must make the other steps return once one has failed.
+	// Abort must make the other steps return once one has failed, and end the context of a Loop with a Rate.
 	Abort func(error)
 }
 
@@ -34,6 +41,8 @@ type Tally struct {
 	Elapsed time.Duration
 	Used    Usage
 	Times   *Histogram
+	// SinceDue has, with a Rate, the times from when each call was due to its end.
+	SinceDue *Histogram
 }
 
 // Run runs the loop. Its error is the first that a step returned.
@@ -47,21 +56,34 @@ func (l Loop) Run(ctx context.Context) (Tally, error) {
 		start time.Time
 		gate  = make(chan struct{})
 	)
+	fail := func(failure error) {
+		if failure != nil {
+			first.Do(func() { err = failure; l.Abort(failure) })
+		}
+	}
+	lane := func(step Step) (int64, error) { return l.lane(ctx, step, start, tally.Times) }
+	if l.Rate > 0 {
+		due := make(chan time.Duration)
+		tally.SinceDue = new(Histogram)
+		lane = func(step Step) (int64, error) { return pacedLane(step, start, due, &tally) }
+		lanes.Go(func() {
+			<-gate
+			fail(l.pace(ctx, start, due))
+		})
+	}
 	for _, step := range l.Steps {
 		lanes.Go(func() {
 			<-gate
-			n, failure := l.lane(ctx, step, start, tally.Times)
+			n, failure := lane(step)
 			calls.Add(n)
-			if failure != nil {
-				first.Do(func() { err = failure; l.Abort(failure) })
-			}
+			fail(failure)
 		})
 	}
 	before := ReadUsage()
 	start = time.Now()
 	close(gate)
 	lanes.Wait()
-	if err == nil {
+	if err == nil && l.Settle != nil {
 		err = l.Settle()
 	}
 	tally.Elapsed = time.Since(start)

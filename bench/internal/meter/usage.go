@@ -24,6 +24,11 @@ func (u Usage) Since(before Usage) Usage {
 	return Usage{CPU: u.CPU - before.CPU, Allocs: u.Allocs - before.Allocs}
 }
 
+// Per returns the microseconds of CPU time, and the allocations, for each of that many operations.
+func (u Usage) Per(ops int64) (cpuUsec, allocs float64) {
+	return u.CPU.Seconds() * 1e6 / float64(ops), float64(u.Allocs) / float64(ops)
+}
+
 // Allocate keeps the garbage collector at work until ctx ends, as a busy server does: each
 // millisecond it replaces 256 KiB of a 16 MiB heap of small, linked objects.
 func Allocate(ctx context.Context) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/bench/internal/child"
+	"github.com/weft/weft/bench/internal/fleet"
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/reference"
 	"github.com/weft/weft/bench/internal/report"
@@ -67,13 +68,23 @@ func (e entry) name() string {
 	return "weft"
 }
 
-// on returns the counterpart of e on Go's sockets: a Unix one beside shared memory, and otherwise TCP.
-func (e entry) on(op job.Op) entry {
-	transport := job.GoTCP
-	if e.Transport == "ofi/shm" {
-		transport = job.GoUnix
+// socket returns the kind of Go's sockets that stands beside e: Unix beside shared memory, and otherwise TCP.
+func (e entry) socket() string {
+	if e.Transport == "shm" || e.Transport == "ofi/shm" {
+		return job.GoUnix
 	}
-	return entry{job.Spec{Mode: e.Mode, Transport: transport, Op: op, Size: e.Size, Duration: e.Duration, Pause: e.Pause, Busy: e.Busy}, e.by}
+	return job.GoTCP
+}
+
+// over returns the counterpart of e, a fleet, on that kind of Go's sockets.
+func (e entry) over(socket string) entry {
+	e.Transport, e.Op = socket, job.Stream
+	return e
+}
+
+// on returns the counterpart of e on Go's sockets.
+func (e entry) on(op job.Op) entry {
+	return entry{job.Spec{Mode: e.Mode, Transport: e.socket(), Op: op, Size: e.Size, Duration: e.Duration, Pause: e.Pause, Busy: e.Busy}, e.by}
 }
 
 // in returns the counterpart of e in a program that is not Go, with that many operations in flight.
@@ -162,10 +173,12 @@ func (l *Lab) run(ctx context.Context, e entry) (result job.Result, err error) {
 		return l.fabric.Run(ctx, resolved, e.by == deliveredC)
 	case e.by == inUCX:
 		return reference.RunUCX(ctx, resolved)
-	case e.by != inGo:
-		return l.runConfined(ctx, e)
+	case e.by != inGo || e.Mode == job.Fleet:
+		result, err = l.runConfined(ctx, e)
+	default:
+		result, err = l.Runner.Run(ctx, e.Spec)
 	}
-	if result, err = l.Runner.Run(ctx, e.Spec); result.Note != "" {
+	if result.Note != "" {
 		l.noteOnce("note: " + result.Note)
 	}
 	return result, err
@@ -177,7 +190,8 @@ type confinedJob struct {
 	Devices []string
 }
 
-// runConfined runs both ends as new processes, since Go sizes its scheduler when it starts.
+// runConfined runs both ends as new processes, since Go sizes its scheduler when it starts,
+// and a fleet is charged with all that its processes hold.
 func (l *Lab) runConfined(ctx context.Context, e entry) (result job.Result, err error) {
 	encoded, err := json.Marshal(confinedJob{e.Spec, l.Runner.Devices})
 	if err != nil {
@@ -187,9 +201,12 @@ func (l *Lab) runConfined(ctx context.Context, e entry) (result job.Result, err 
 	if err != nil {
 		return result, err
 	}
-	start := child.StartOnOneCore
-	if e.by == oneProc {
-		start, cmd.Env = child.Start, append(os.Environ(), "GOMAXPROCS=1")
+	start := child.Start
+	switch e.by {
+	case oneCore:
+		start = child.StartOnOneCore
+	case oneProc:
+		cmd.Env = append(os.Environ(), "GOMAXPROCS=1")
 	}
 	process, err := start(cmd)
 	if err != nil {
@@ -208,6 +225,9 @@ func RunEncoded(ctx context.Context, encoded string) (job.Result, error) {
 	var given confinedJob
 	if err := json.Unmarshal([]byte(encoded), &given); err != nil {
 		return job.Result{}, err
+	}
+	if given.Spec.Mode == job.Fleet {
+		return fleet.Run(ctx, fleet.Job(given))
 	}
 	runner := workload.Runner{Devices: given.Devices}
 	defer runner.Close()

@@ -85,7 +85,9 @@ func compare(ours series, rival entry, theirs series) comparison {
 	c := comparison{Result: ours.typical()}
 	if len(theirs) > 0 {
 		typical := theirs.typical()
-		c.Against, c.Reference, c.Ratio = rival.name(), &typical, spreadOf(timesAsFast, ours, theirs)
+		if c.Against, c.Reference = rival.name(), &typical; typical.Ops > 0 { // an idle fleet has no speed
+			c.Ratio = spreadOf(timesAsFast, ours, theirs)
+		}
 	}
 	return c
 }

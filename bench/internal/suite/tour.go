@@ -88,10 +88,10 @@ func (l *Lab) visit(ctx context.Context, e entry, results map[entry]series) (cel
 	if ratio == nil {
 		return headline(results[e][0]), true
 	}
-	return fmt.Sprintf("%s %4s×", headline(results[e][0]), tourRatio(ratio.Median)), true
+	return fmt.Sprintf("%s %4s×", headline(results[e][0]), shortRatio(ratio.Median)), true
 }
 
-func tourRatio(ratio float64) string {
+func shortRatio(ratio float64) string {
 	if ratio < 1 {
 		return fmt.Sprintf("%.2f", ratio)
 	}

@@ -36,6 +36,21 @@ func ParseSize(text string) (int, error) {
 	return int(size.Num().Int64()), nil
 }
 
+var countSyntax = regexp.MustCompile(`^([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*([km]?)$`)
+
+// ParseCount reads a whole number such as "200", "10_000", "10k" or "1.5M". Every prefix is a power of 1000.
+func ParseCount(text string) (int, error) {
+	parts := countSyntax.FindStringSubmatch(strings.ToLower(strings.ReplaceAll(strings.TrimSpace(text), "_", "")))
+	if parts != nil {
+		count, _ := new(big.Rat).SetString(parts[1])
+		count.Mul(count, big.NewRat(map[string]int64{"": 1, "k": 1e3, "m": 1e6}[parts[2]], 1))
+		if count.IsInt() && count.Num().Cmp(big.NewInt(math.MaxInt)) <= 0 {
+			return int(count.Num().Int64()), nil
+		}
+	}
+	return 0, fmt.Errorf("%q is not a whole number; write it as 200 or 10k", text)
+}
+
 // Size writes n bytes exactly, in a form that ParseSize reads.
 func Size(n int) string {
 	for _, unit := range []struct {

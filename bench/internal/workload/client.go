@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/meter"
@@ -15,9 +14,6 @@ import (
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/mr"
 )
-
-// minWarmUp lets the kernel give each process a core of its own.
-const minWarmUp, maxWarmUp = 15 * time.Millisecond, 200 * time.Millisecond
 
 // errPeerMemlock is the server's mr.MemlockError.
 var errPeerMemlock = errors.New("the server is at its locked-memory limit")
@@ -143,7 +139,7 @@ func (c *client) oneSidedSteps(offered offer, thin *ofiLink) ([]meter.Step, erro
 // time runs the warm-up, which also shows how often the clock may be read, and then the timed phase.
 func (c *client) time(steps []meter.Step) (job.Result, error) {
 	s := c.spec
-	loop := meter.Loop{Steps: steps, Duration: min(max(s.Duration/5, minWarmUp), maxWarmUp), Settle: c.endPhase, Abort: c.abort}
+	loop := meter.Loop{Steps: steps, Duration: meter.WarmUp(s.Duration), Settle: c.endPhase, Abort: c.abort}
 	warm, _, err := c.phase(loop)
 	if err != nil {
 		return job.Result{}, err
@@ -169,8 +165,8 @@ func (c *client) time(steps []meter.Step) (job.Result, error) {
 		times = peer.Delays
 	}
 	r.P50, r.P99, r.P999 = times.P50/legs, times.P99/legs, times.P999/legs
-	r.CPUUsec, r.PeerCPUUsec = tally.Used.CPU.Seconds()*1e6/float64(ops), peer.Used.CPU.Seconds()*1e6/float64(ops)
-	r.Allocs, r.PeerAllocs = float64(tally.Used.Allocs)/float64(ops), float64(peer.Used.Allocs)/float64(ops)
+	r.CPUUsec, r.Allocs = tally.Used.Per(ops)
+	r.PeerCPUUsec, r.PeerAllocs = peer.Used.Per(ops)
 	r.BulkMBPerSec = float64(c.bulkBytes.Load()) / 1e6 / r.Seconds
 
 	after := c.path()

@@ -61,6 +61,9 @@ func parseRequest(data []byte) (r request, err error) {
 	if json.Unmarshal(data, &r) != nil || r.Protocol != protocol {
 		return r, errors.New("the request is not " + protocol + "; run the same version of weftbench at both ends")
 	}
+	if r.Spec.Mode == job.Fleet {
+		return r, errors.New("a fleet has a server of its own")
+	}
 	r.Spec, err = r.Spec.Resolve()
 	return r, err
 }

@@ -1,0 +1,129 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft/bench/internal/child"
+	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/bench/internal/meter"
+	"github.com/weft/weft/bench/internal/pattern"
+)
+
+// patience is how much longer than its duration a job may take.
+const patience = 2 * time.Minute
+
+// A Job is a job.Fleet on a transport that it names, and the devices that both ends may use.
+type Job struct {
+	Spec    job.Spec
+	Devices []string
+}
+
+// A client is the active end of one job.
+type client struct {
+	network
+	ctx    context.Context
+	abort  context.CancelCauseFunc
+	server *child.Process
+	addr   string
+
+	mu   sync.Mutex
+	kept []conn // open until the job ends
+}
+
+// Run measures j against a new server. The figures for this end are those of the whole process,
+// which should therefore be new too.
+func Run(ctx context.Context, j Job) (result job.Result, err error) {
+	if j.Spec, err = j.Spec.Resolve(); err != nil {
+		return result, err
+	}
+	if result, err = run(ctx, j); errors.Is(err, syscall.EMFILE) {
+		err = fmt.Errorf("%w; lower -conns, or raise the limit (ulimit -n)", err)
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", j.Spec, err)
+	}
+	return result, err
+}
+
+func run(ctx context.Context, j Job) (result job.Result, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, j.Spec.Duration+patience, fmt.Errorf("not finished %v after its time", patience))
+	defer cancel()
+	c := new(client)
+	if c.server, err = startServer(j); err != nil {
+		return result, err
+	}
+	defer c.server.Stop()
+	if c.network, err = openNetwork(j); err != nil {
+		return result, err
+	}
+	defer c.close()
+	if c.addr, err = c.server.ReadLine(ctx); err != nil {
+		return result, err
+	}
+	c.ctx, c.abort = context.WithCancelCause(ctx)
+	defer c.abort(nil)
+	context.AfterFunc(c.ctx, c.hangUp) // which is how a cancellation reaches a stream's calls
+	if j.Spec.Busy {
+		go meter.Allocate(c.ctx)
+	}
+	if result, err = c.measure(); err == nil {
+		return result, nil
+	}
+	c.abort(err)
+	err = context.Cause(c.ctx)
+	if _, theirs := ask[meter.Usage](ctx, c.server, askUsage); theirs != nil && ctx.Err() == nil && !errors.Is(theirs, err) {
+		err = fmt.Errorf("%w; %w", err, theirs)
+	}
+	return result, err
+}
+
+// connect dials a connection that stays open.
+func (c *client) connect() (conn, error) {
+	opened, err := c.dial(c.ctx, c.addr)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx.Err() != nil {
+		return nil, errors.Join(context.Cause(c.ctx), opened.Close())
+	}
+	c.kept = append(c.kept, opened)
+	return opened, nil
+}
+
+func (c *client) hangUp() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, opened := range c.kept {
+		go func() { _ = opened.Close() }() // nobody awaits an echo any more
+	}
+}
+
+// A caller is the state of one goroutine that makes requests.
+type caller struct {
+	id, lane       int // among all, and among those of its connection
+	calls          uint64
+	request, reply []byte
+}
+
+func (c *client) newCaller(id int) *caller {
+	return &caller{id: id, lane: id / c.spec.Conns % c.spec.Goroutines, request: make([]byte, c.spec.Size), reply: make([]byte, c.spec.Size)}
+}
+
+// call sends a request that differs from all others, and checks every byte of its echo.
+func (c *caller) call(ctx context.Context, on conn) error {
+	seed := pattern.Seed(0, uint64(c.id)<<40+c.calls)&^laneMask | uint64(c.lane)
+	c.calls++
+	pattern.Fill(c.request, seed)
+	if err := on.call(ctx, c.lane, c.request, c.reply); err != nil || bytes.Equal(c.request, c.reply) {
+		return err
+	}
+	return pattern.Check(c.reply, seed)
+}
