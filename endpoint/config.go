@@ -14,7 +14,7 @@ import (
 
 // Config configures an Endpoint. The zero value is a good configuration.
 type Config struct {
-	// Transports lists those allowed, best first: "ofi/shm", "verbs", "ofi/verbs", "ofi/tcp",
+	// Transports lists those allowed, best first: "shm", "verbs", "ofi/verbs", "ofi/tcp",
 	// "socket", or "ofi/NAME" for another libfabric provider. If it is empty, all that work
 	// here are. Between two endpoints the dialer's order decides.
 	Transports []string

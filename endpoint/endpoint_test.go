@@ -241,9 +241,8 @@ func TestEachAcquiringStepCanFail(t *testing.T) {
 	}
 }
 
-// The shm provider shares its mappings between two endpoints of one process.
 func TestBothEndsInOneProcess(t *testing.T) {
-	found, err := Discover(Config{Transports: []string{"ofi/shm", "ofi/tcp", "socket"}})
+	found, err := Discover(Config{Transports: []string{"shm", "ofi/tcp", "socket"}})
 	require.NoError(t, err)
 	for _, transport := range found {
 		t.Run(transport.Name, func(t *testing.T) {
@@ -264,7 +263,7 @@ func TestBothEndsInOneProcess(t *testing.T) {
 			if runtime.GOOS == "linux" {
 				maps, err := os.ReadFile("/proc/self/maps")
 				require.NoError(t, err)
-				require.NotContains(t, string(maps), "/dev/shm/weft")
+				require.NotContains(t, string(maps), "memfd:weft-shm")
 			}
 		})
 	}

@@ -10,13 +10,13 @@ import (
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
 	"github.com/weft/weft/endpoint/internal/oficard"
-	"github.com/weft/weft/endpoint/internal/ofishm"
+	"github.com/weft/weft/endpoint/internal/shm"
 	"github.com/weft/weft/endpoint/internal/socket"
 	"github.com/weft/weft/endpoint/internal/verbsdriver"
 )
 
 // ranking is the default order. Shared memory beats a card wherever it works at all.
-var ranking = []string{"ofi/shm", "verbs", "ofi/verbs", "ofi/efa", "ofi/cxi", "socket"}
+var ranking = []string{"shm", "verbs", "ofi/verbs", "ofi/efa", "ofi/cxi", "socket"}
 
 // An opener opens one transport, or says why it cannot work here.
 type opener func(driver.Options) (driver.Transport, error)
@@ -26,8 +26,8 @@ func openerOf(name string) opener {
 	switch provider, isOFI := strings.CutPrefix(name, "ofi/"); {
 	case name == "socket":
 		return socket.Open
-	case name == "ofi/shm":
-		return ofishm.Open
+	case name == "shm":
+		return shm.Open
 	case name == "verbs":
 		return onCards(verbsdriver.Open)
 	case isOFI && provider != "":
@@ -89,6 +89,9 @@ func (e *Endpoint) probe(openerOf func(name string) opener) error {
 		names = ranking
 	}
 	for _, name := range names {
+		if name == "ofi/shm" {
+			return errors.New(`there is no transport "ofi/shm": use "shm", which needs no libfabric`)
+		}
 		if openerOf(name) == nil {
 			return fmt.Errorf("unknown transport %q: choose among %s, and ofi/NAME for another libfabric provider", name, strings.Join(ranking, ", "))
 		}

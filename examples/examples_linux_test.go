@@ -42,9 +42,9 @@ func (p programs) run(t *testing.T, line string) (string, error) {
 }
 
 func TestExamples(t *testing.T) {
-	run, transports := build(t, "./...").run, []string{"socket"}
+	run, transports := build(t, "./...").run, []string{"shm", "socket"}
 	if builtWith("CGO_ENABLED", "1") {
-		transports = append(transports, "ofi/shm", "ofi/tcp")
+		transports = append(transports, "ofi/tcp")
 	}
 	for _, transport := range transports {
 		for _, line := range []string{"blobstore -duration 600ms", "kvcache -requests 10", "weights"} {

@@ -102,7 +102,7 @@ func waitersHoldNoThreads(t *Test) {
 func TestMissingLibraries(t *testing.T) { harness.On(t, harness.Only("socket"), worksWithoutLibraries) }
 
 var openWithoutLibraries = harness.NewStep(func(s *Side) {
-	for transport, library := range map[string]string{"ofi/shm": "libfabric", "ofi/tcp": "libfabric", "ofi/verbs": "libfabric", "verbs": "libibverbs"} {
+	for transport, library := range map[string]string{"ofi/tcp": "libfabric", "ofi/verbs": "libfabric", "verbs": "libibverbs"} {
 		_, err := endpoint.Open(endpoint.Config{Transports: []string{transport}})
 		require.ErrorIs(s, err, endpoint.ErrNoPath)
 		require.ErrorIs(s, err, errors.ErrUnsupported)
@@ -127,8 +127,14 @@ func worksWithoutLibraries(t *Test) {
 	t.Open(Config{AllTransports: true})
 	t.Dial(peer.Listen())
 	path := peer.Accept()
+	require.Equal(t, "shm", path.Transport)
+	t.Works(peer)
+
+	t.Open(Config{})
+	t.Dial(peer.Listen())
+	path = peer.Accept()
 	require.Equal(t, "socket", path.Transport)
-	require.Equal(t, "ofi/shm", path.Rejected[0].Transport)
-	require.Contains(t, path.Rejected[0].Reason, "libfabric")
+	require.Equal(t, "verbs", path.Rejected[1].Transport)
+	require.Regexp(t, "libibverbs|CGO_ENABLED", path.Rejected[1].Reason)
 	t.Works(peer)
 }

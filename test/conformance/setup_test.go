@@ -31,12 +31,13 @@ func TestRDMASetup(t *testing.T) { harness.OnCards(t, setupTests...) }
 
 func TestBadConfig(t *testing.T) {
 	for want, config := range map[string]endpoint.Config{
-		`unknown transport "tpc": choose among ofi/shm`: {Transports: []string{"socket", "tpc"}},
-		`unknown transport "ofi/"`:                      {Transports: []string{"ofi/"}},
-		"PeerTimeout is -1s":                            {PeerTimeout: -time.Second},
-		"PeerTimeout is 10ns":                           {PeerTimeout: 10},
-		"EarlyBytes is -1":                              {EarlyBytes: -1},
-		`"nonesuch0"`:                                   {Devices: []string{"nonesuch0"}},
+		`unknown transport "tpc": choose among shm`: {Transports: []string{"socket", "tpc"}},
+		`no transport "ofi/shm": use "shm"`:         {Transports: []string{"ofi/shm", "socket"}},
+		`unknown transport "ofi/"`:                  {Transports: []string{"ofi/"}},
+		"PeerTimeout is -1s":                        {PeerTimeout: -time.Second},
+		"PeerTimeout is 10ns":                       {PeerTimeout: 10},
+		"EarlyBytes is -1":                          {EarlyBytes: -1},
+		`"nonesuch0"`:                               {Devices: []string{"nonesuch0"}},
 	} {
 		_, err := endpoint.Open(config)
 		require.ErrorContains(t, err, want)

@@ -4,116 +4,161 @@ package faults
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
+	"net"
 	"os"
 	"sync"
+	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/memtest"
 	"github.com/weft/weft/test/internal/harness"
 )
 
 func TestContainers(t *testing.T) {
 	harness.NeedNamespaces(t)
-	harness.On(t, harness.Only("ofi/shm"), tinyShmIsExplained, fullShmSparesOthers, killedProcessesLeaveNoFiles,
-		sweepSparesTheLiving, crossProcessCopyMayBeDenied, pidNamespacesMayDiffer)
+	harness.On(t, harness.Only("shm"), networkAloneWillDo, fullShmAloneWillDo, usersMayDiffer, readOnlyShmIsExplained,
+		deniedMemfdIsExplained, killedProcessesLeaveNoFiles, sweepSparesTheLiving, crossProcessCopyMayBeDenied)
 }
 
-var shmOrSocket = Config{Transports: []string{"ofi/shm", "socket"}}
+var shmOrSocket = Config{Transports: []string{"shm", "socket"}}
 
-// contained runs step in a process with its own mounts, which the peers that it starts share.
-func contained[A any](t *Test, step harness.Func[A, None], arg A) {
-	step.On(t.Spawn(harness.Process{Namespaces: unix.CLONE_NEWNS}), arg)
+// besideShm starts a peer that shares the folder with a side on a host of its own, and no network.
+func besideShm(s *Side, config Config) *harness.Peer {
+	peer := wire(s, s.Spawn(harness.Process{Namespaces: unix.CLONE_NEWNET | unix.CLONE_NEWPID}), cable{"eth1", "198.18.7.1/24", "198.18.7.2/24"})
+	peer.Open(config)
+	return peer
 }
 
-var useTinyShm = harness.NewStep(func(s *Side) {
-	require.NoError(s, harness.MountShm("1m"))
-	_, err := endpoint.Open(s.Expand(Config{}))
-	require.ErrorIs(s, err, unix.ENOSPC)
-	require.Regexp(s, `needs \d+ KiB free in /dev/shm, and there are 1024 KiB.*--shm-size`, err.Error())
-
-	conn, peer := s.Pair(shmOrSocket)
-	require.Equal(s, "socket", conn.Path().Transport)
-	require.Contains(s, conn.Path().Rejected[0].Reason, "KiB free")
+// worksBothWays connects to the peer and has it connect back.
+func worksBothWays(s *Side, peer *harness.Peer) {
+	require.Equal(s, "shm", s.Connect(peer).Path().Transport)
+	moveAllSizes(s, peer)
+	require.Equal(s, "shm", peer.Dial(s.Listen()).Transport)
+	s.Accept()
 	s.Works(peer)
+}
+
+var hideShm = harness.NewStep(func(s *Side) {
+	require.NoError(s, harness.MountShm("4k"))
+	require.NoError(s, unix.Mount("", harness.ShmFolder, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
 })
 
-func tinyShmIsExplained(t *Test) { contained(t, useTinyShm, None{}) }
+func networkAloneWillDo(t *Test) {
+	peer := t.Spawn(harness.Process{Namespaces: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC})
+	hideShm.On(peer, None{})
+	peer.Open(Config{})
+	t.Open(Config{})
+	worksBothWays(t.Side, peer)
+}
 
-var fillShm = harness.NewStep(func(s *Side) {
-	require.NoError(s, harness.MountShm("2g")) // the provider wants to see room for a queue for each processor
-	first, peer := s.Pair(shmOrSocket)
-	require.Equal(s, "ofi/shm", first.Path().Transport)
-	require.NoError(s, unix.Mount("", harness.ShmFolder, "", unix.MS_REMOUNT, "size=64m"))
-
-	conns := make([]*endpoint.Conn, 40)
-	dialAll(s, peer.Listen(), conns)
-	last := s.Dial(peer.Listen())
-	for tries := 0; last.Path().Transport == "ofi/shm" && tries < 40; tries++ {
-		last = s.Dial(peer.Listen())
-	}
-	require.True(s, last.Path().Fallback)
-	require.Contains(s, last.Path().Rejected[0].Reason, harness.ShmFolder)
-
-	// With not a page left, a write to one that was not reserved would raise SIGBUS.
+var meetInFullShm = harness.NewStep(func(s *Side) {
+	boot(s)
+	require.NoError(s, harness.MountShm("4k"))
 	hog := harness.ShmFolder + "/hog"
-	require.ErrorIs(s, os.WriteFile(hog, make([]byte, 64*mib), 0o600), unix.ENOSPC)
-	whole, buf := peer.Alloc(2*mib, harness.Everything, 1), Seed(1).Bytes(2*mib)
-	for _, conn := range append(conns, first, last) {
-		require.NoError(s, errors.Join(conn.Put(s.Ctx, whole, buf), conn.Get(s.Ctx, buf, whole)))
-		for range 300 { // once round the provider's queue
-			require.NoError(s, conn.Put(s.Ctx, whole, buf[:100]))
-		}
-	}
-	Seed(1).Check(s, buf)
+	require.ErrorIs(s, os.WriteFile(hog, make([]byte, mib), 0o600), unix.ENOSPC)
+	s.Open(Config{})
+	worksBothWays(s, besideShm(s, Config{}))
+	require.Equal(s, []string{hog}, harness.ShmFiles())
 	require.NoError(s, os.Remove(hog))
 })
 
-func fullShmSparesOthers(t *Test) { contained(t, fillShm, None{}) }
+func fullShmAloneWillDo(t *Test) { meetInFullShm.On(t.Spawn(host), None{}) }
 
-var killAndRestart = harness.NewProc(func(s *Side, times int) {
-	require.NoError(s, harness.MountShm("2g"))
-	conn, steady := s.Pair(Config{})
-	defer keepWorking(s, conn, steady)()
-	for round := range times {
-		victim := s.Spawn(harness.Process{Namespaces: uintptr(round % 2 * unix.CLONE_NEWPID)}) // in which it is always process 1
-		victim.Open(Config{})
-		if round%2 == 1 {
-			dialItself.On(victim, None{})
-			victim.Kill()
-			continue
-		}
-		var kill sync.Once // while it has files of its own
-		_, _ = s.Endpoint.Dial(s.Ctx, s.Relay(victim.Listen(), func() {
-			if mapped, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", victim.Pid())); bytes.Contains(mapped, []byte(harness.ShmFolder)) {
-				kill.Do(func() { victim.Signal(unix.SIGKILL) })
-			}
-		}))
-		kill.Do(func() { require.Fail(s, "the victim made no files") })
-		victim.Kill()
-		require.LessOrEqual(s, len(harness.ShmFiles()), 3)
-	}
-	s.Connect(steady)
-	require.Empty(s, harness.ShmFiles())
+var becomeUser = harness.NewProc(func(s *Side, uid int) {
+	unix.Umask(0o077)
+	require.NoError(s, syscall.Setresuid(uid, uid, uid))
+	require.NoError(s, unix.Prctl(unix.PR_SET_DUMPABLE, 1, 0, 0, 0)) // the search for leaks reads /proc
+	s.Open(Config{})
 })
 
-// sweepSparesTheLiving has endpoints opened, and so the folder swept, at each step of a handshake.
-func sweepSparesTheLiving(t *Test) {
-	_, peer := t.Pair(Config{})
-	dialSlowly(t, peer.Listen(), func() { require.NoError(t, openAndClose(t.Side)) })
-	peer.Accept()
-	t.Works(peer)
-	require.NoError(t, t.Conn.Close())
+var meetOtherUsers = harness.NewStep(func(s *Side) {
+	boot(s)
+	near, far := s.Spawn(harness.Process{Fresh: true}), besideShm(s, Config{})
+	becomeUser.On(near, 60001)
+	becomeUser.On(far, 60002)
+	require.Equal(s, "shm", near.Dial(far.Listen()).Transport)
+	far.Accept()
+	near.Send(Message{Size: 20 * kib, Seed: 1})
+	far.Expect(Message{Size: 20 * kib, Seed: 1})
+
+	s.Open(Config{})
+	worksBothWays(s, far)
+	s.Host = "127.0.0.1"
+	worksBothWays(s, near)
+})
+
+func usersMayDiffer(t *Test) {
+	if users, _ := os.ReadFile("/proc/self/uid_map"); !bytes.Contains(users, []byte("4294967295")) {
+		t.T.Skip("only the host's root can become other users")
+	}
+	meetOtherUsers.On(t.Spawn(host), None{})
 }
 
-var dialItself = harness.NewStep(func(s *Side) { require.NoError(s, s.Dial(s.Listen()).Send(s.Ctx, nil)) })
+var meetInReadOnlyShm = harness.NewStep(func(s *Side) {
+	boot(s)
+	require.NoError(s, unix.Mount("", harness.ShmFolder, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	s.Open(shmOrSocket)
+	peer := besideShm(s, shmOrSocket)
+	path := s.Connect(peer).Path()
+	require.Equal(s, "socket", path.Transport)
+	require.Regexp(s, "another network namespace.* /dev/shm: read-only file system", path.Rejected[0].Reason)
+	s.Works(peer)
+})
 
-func killedProcessesLeaveNoFiles(t *Test) { contained(t, killAndRestart, rounds(100, 5, 0)) }
+func readOnlyShmIsExplained(t *Test) { meetInReadOnlyShm.On(t.Spawn(host), None{}) }
+
+var openWithoutMemfd = harness.NewStep(func(s *Side) {
+	memtest.DenyCall(s, unix.SYS_MEMFD_CREATE)
+	conn, peer := s.Pair(shmOrSocket)
+	require.Equal(s, "socket", conn.Path().Transport)
+	require.Contains(s, conn.Path().Rejected[0].Reason, "memfd_create")
+	s.Works(peer)
+})
+
+func deniedMemfdIsExplained(t *Test) {
+	openWithoutMemfd.On(t.Spawn(harness.Process{Fresh: true}), None{})
+}
+
+var killWhileMeeting = harness.NewStep(func(s *Side) {
+	boot(s)
+	s.Open(Config{})
+	victim := besideShm(s, Config{})
+	var kill sync.Once
+	_, err := s.Endpoint.Dial(s.Ctx, s.Relay(victim.Listen(), func() {
+		if len(harness.ShmFiles()) > 0 {
+			kill.Do(victim.Kill)
+		}
+	}))
+	require.Error(s, err)
+	kill.Do(func() { require.Fail(s, "the victim made no file") })
+	require.Empty(s, harness.ShmFiles(), "the dialer removes it")
+
+	// What is left if both are killed.
+	orphan, err := net.ListenUnix("unix", &net.UnixAddr{Name: harness.ShmFolder + "/weft-0.socket"})
+	require.NoError(s, err)
+	orphan.SetUnlinkOnClose(false)
+	require.NoError(s, orphan.Close())
+	s.Open(Config{})
+	require.Empty(s, harness.ShmFiles(), "the next endpoint removes it")
+})
+
+func killedProcessesLeaveNoFiles(t *Test) { killWhileMeeting.On(t.Spawn(host), None{}) }
+
+// sweepWhileMeeting has endpoints opened, and so the folder swept, at each step of a handshake.
+var sweepWhileMeeting = harness.NewStep(func(s *Side) {
+	boot(s)
+	s.Open(Config{})
+	peer := besideShm(s, Config{})
+	s.Dial(s.Relay(peer.Listen(), func() { assert.NoError(s, openAndClose(s)) }))
+	peer.Accept()
+	s.Works(peer)
+})
+
+func sweepSparesTheLiving(t *Test) { sweepWhileMeeting.On(t.Spawn(host), None{}) }
 
 // moveAllSizes sends to the peer, and puts and gets, from 1 byte to 16 MiB.
 func moveAllSizes(s *Side, peer *harness.Peer) {
@@ -144,16 +189,4 @@ var moveWithoutCopies = harness.NewStep(func(s *Side) {
 
 func crossProcessCopyMayBeDenied(t *Test) {
 	moveWithoutCopies.On(t.Spawn(harness.Process{Fresh: true}), None{})
-}
-
-func pidNamespacesMayDiffer(t *Test) {
-	peer := t.Spawn(harness.Process{Namespaces: unix.CLONE_NEWPID})
-	peer.Open(shmOrSocket)
-	t.Open(shmOrSocket)
-	path := t.Connect(peer).Path()
-	if path.Transport != "ofi/shm" { // not every libfabric can do without process ids
-		require.True(t, path.Fallback)
-		require.Contains(t, path.Rejected[0].Reason, "PID namespace")
-	}
-	moveAllSizes(t.Side, peer)
 }

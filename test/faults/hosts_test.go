@@ -54,6 +54,11 @@ var plugInFarEnd = harness.NewProc(func(s *Side, c cable) { plugIn(s, c.Name, c.
 func neighbour(s *Side, c cable) *harness.Peer {
 	peer := s.Spawn(host)
 	booting.On(peer, None{})
+	return wire(s, peer, c)
+}
+
+// wire joins a peer that has its own network to this side's.
+func wire(s *Side, peer *harness.Peer, c cable) *harness.Peer {
 	ip(s, fmt.Sprintf("link add %s type veth peer name %[1]s netns %d", c.Name, peer.Pid()))
 	plugIn(s, c.Name, c.Near)
 	plugInFarEnd.On(peer, c)
@@ -65,14 +70,15 @@ var crossAndCut = harness.NewProc(func(s *Side, c cable) {
 	boot(s)
 	peer := neighbour(s, c)
 	config := harness.Impatient
-	config.Transports = []string{"ofi/shm", s.Transport}
+	config.Transports = []string{"shm", s.Transport}
 	config.PeerTimeout += time.Second // finding a neighbour on a new link can take that long
 	s.Open(config)
 	peer.Open(config)
 	conn := s.Connect(peer)
 	path := conn.Path()
 	require.Equal(s, s.Transport, path.Transport)
-	require.Equal(s, "ofi/shm", path.Rejected[0].Transport)
+	require.Equal(s, "shm", path.Rejected[0].Transport)
+	require.Contains(s, path.Rejected[0].Reason, "share neither a network namespace nor /dev/shm")
 	require.False(s, path.Fallback)
 	require.Equal(s, []string{c.Name, c.Near, c.Far}, []string{path.Rails[0].Device.Name, path.Rails[0].Device.Addr, path.Rails[0].Peer.Addr})
 	s.Works(peer)

@@ -34,7 +34,7 @@ var faultAndTerminate = harness.NewStep(func(s *Side) {
 	}
 })
 
-// signalsStayGos also raises them in the middle of a handshake, when shm's files must survive.
+// signalsStayGos also raises them in the middle of a handshake.
 func signalsStayGos(t *Test) {
 	_, peer := t.Pair(Config{})
 	faultAndTerminate.On(peer, None{})

@@ -40,9 +40,6 @@ func roundTrip(s *Side, conn *endpoint.Conn, seed Seed) {
 func connectionsComeAndGo(t *Test) {
 	server, addr := echoServer(t.Side)
 	cycles := rounds(5000, 300, 10)
-	if t.Transport == "ofi/shm" { // the provider clears megabytes for each
-		cycles = rounds(5000, 40, 10)
-	}
 	cycle := func(times int) {
 		for seed := range Seed(times) {
 			conn := t.Dial(addr)
@@ -66,9 +63,9 @@ func connectionsComeAndGo(t *Test) {
 // hubDescriptors allows for the few domains that ofi/tcp opens when connections overlap, and keeps.
 const hubDescriptors = 16
 
-// crowd is the number of peers at once. Each on shm or a card takes queues and buffers of its own.
+// crowd is the number of peers at once. Each on a card takes queues and buffers of its own.
 func crowd(transport string) int {
-	if transport == "ofi/shm" || harness.IsCard(transport) {
+	if harness.IsCard(transport) {
 		return rounds(300, 50, 20)
 	}
 	return 1000

@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/weft/weft/test/internal/harness"
 )
 
 const module = "github.com/weft/weft"
@@ -54,10 +52,7 @@ func newProject(sh shell, program string) shell {
 }
 
 func checkInstalled(project shell, bin string) {
-	best := "socket"
-	if harness.Cgo {
-		best = "ofi/shm"
-	}
+	const best = "shm"
 	require.Equal(project.t, "hello, weft! (over "+best+")", project.run("go", "run", "."))
 	require.Contains(project.t, project.run(filepath.Join(bin, "weftbench"), "info"), best)
 }

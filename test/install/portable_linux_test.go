@@ -24,9 +24,9 @@ func buildProbes(t *testing.T, env ...string) string {
 	return dir
 }
 
-// checkSocketAlone checks that socket works, and that all else gives the reason why it does not.
-func checkSocketAlone(t *testing.T, run func(program string) string, ofiReason, verbsReason string) {
-	require.Equal(t, "hello, weft! (over socket)", run("hello"))
+// checkPlainGoAlone checks that the best transport in plain Go works, and that all that need C say why they do not.
+func checkPlainGoAlone(t *testing.T, best string, run func(program string) string, ofiReason, verbsReason string) {
+	require.Equal(t, "hello, weft! (over "+best+")", run("hello"))
 
 	var outcomes map[string]struct {
 		Text                string
@@ -34,7 +34,7 @@ func checkSocketAlone(t *testing.T, run func(program string) string, ofiReason, 
 	}
 	require.NoError(t, json.Unmarshal([]byte(run("probe")), &outcomes))
 	for name, reason := range map[string]string{
-		"package ofi": ofiReason, "ofi/shm": ofiReason, "ofi/tcp": ofiReason, "ofi/verbs": ofiReason,
+		"package ofi": ofiReason, "ofi/tcp": ofiReason, "ofi/verbs": ofiReason,
 		"package verbs": verbsReason, "verbs": verbsReason,
 	} {
 		t.Log(name, "says:", outcomes[name].Text)
@@ -47,10 +47,11 @@ func checkSocketAlone(t *testing.T, run func(program string) string, ofiReason, 
 
 func TestWithoutCgo(t *testing.T) {
 	dir := buildProbes(t, "CGO_ENABLED=0")
-	checkSocketAlone(t, func(program string) string { return output(t, exec.Command(filepath.Join(dir, program))) }, "cgo", "CGO_ENABLED=1")
+	checkPlainGoAlone(t, "shm", func(program string) string { return output(t, exec.Command(filepath.Join(dir, program))) }, "cgo", "CGO_ENABLED=1")
 }
 
-// TestWithoutCLibraries runs cgo programs in a root folder that holds only them and libc.
+// TestWithoutCLibraries runs cgo programs in a root folder that holds only them and libc. With no
+// /proc there, shm cannot tell which host it is on.
 func TestWithoutCLibraries(t *testing.T) {
 	if !harness.Cgo {
 		t.Skip("needs cgo")
@@ -68,7 +69,7 @@ func TestWithoutCLibraries(t *testing.T) {
 	libraries := regexp.MustCompile(`/\S+`).FindAllString(sh.run("ldd", filepath.Join(root, "probe")), -1)
 	sh.run("cp", append([]string{"--dereference", "--parents", "-t", root}, libraries...)...)
 
-	checkSocketAlone(t, func(program string) string {
+	checkPlainGoAlone(t, "socket", func(program string) string {
 		command := exec.Command("/" + program)
 		command.Dir, command.SysProcAttr = "/", &syscall.SysProcAttr{Chroot: root}
 		if uid := os.Geteuid(); uid != 0 {

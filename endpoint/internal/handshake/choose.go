@@ -36,7 +36,7 @@ func (e *NoPath) Error() string {
 func (e *NoPath) Unwrap() []error { return append([]error{ErrNoPath}, e.Causes...) }
 
 // sameHost reports whether a transport is not expected to reach other hosts.
-func sameHost(transport string) bool { return strings.TrimPrefix(transport, "ofi/") == "shm" }
+func sameHost(transport string) bool { return transport == "shm" }
 
 func (h *hello) devices(transport string) []driver.Info {
 	if i := slices.IndexFunc(h.Offers, func(o offer) bool { return o.Transport == transport }); i >= 0 {

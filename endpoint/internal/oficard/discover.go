@@ -50,7 +50,7 @@ func traitsOf(provider string) traits {
 func (t traits) checkRoute(route driver.Route) error {
 	sameHost := route.Peer.IsValid() && (route.Peer == route.Local || route.Peer.IsLoopback())
 	if sameHost && t.shmSwitch != "" && os.Getenv(t.shmSwitch) != "0" {
-		return fmt.Errorf("within one host the provider bypasses the card; use ofi/shm, or start both sides with %s=0: %w", t.shmSwitch, errors.ErrUnsupported)
+		return fmt.Errorf("within one host the provider bypasses the card; use shm, or start both sides with %s=0: %w", t.shmSwitch, errors.ErrUnsupported)
 	}
 	return nil
 }

@@ -14,8 +14,10 @@ import (
 
 const (
 	isolatedVariable = "WEFT_HARNESS_ISOLATED"
-	// ShmFolder is where the shm transport keeps its files.
+	// ShmFolder is where the shm transport meets a peer of another network namespace.
 	ShmFolder = "/dev/shm"
+	// ShmMapping is how /proc names the memory of a connection over shm.
+	ShmMapping = "/memfd:weft-shm"
 )
 
 var notIsolated error

@@ -15,7 +15,7 @@ import (
 	"github.com/weft/weft/mr"
 )
 
-// Leaks lists what this process still holds of weft's: goroutines, descriptors, files and mappings
+// Leaks lists what this process still holds of weft's: goroutines, descriptors, shared memory, files
 // in ShmFolder, native handles, pinned bytes and references to the memory monitor. It gives
 // them a moment to go, and lists each only once, so that one leak fails one test.
 func Leaks() (leaks []string) {
@@ -53,7 +53,7 @@ func held() []string {
 	things := append(Goroutines(), Descriptors()...)
 	maps, _ := os.ReadFile("/proc/self/maps")
 	for line := range strings.Lines(string(maps)) {
-		if strings.Contains(line, ShmFolder+"/") {
+		if strings.Contains(line, ShmFolder+"/") || strings.Contains(line, ShmMapping) {
 			things = append(things, "mapping "+line)
 		}
 	}

@@ -48,9 +48,9 @@ func Within(promised time.Duration) time.Duration {
 // HostTransports lists the chosen transports that need no card.
 func HostTransports() []string {
 	if !Cgo {
-		return chosen("socket")
+		return chosen("shm", "socket")
 	}
-	return chosen("ofi/shm", "ofi/tcp", "socket")
+	return chosen("shm", "ofi/tcp", "socket")
 }
 
 // CardTransports lists the chosen transports that need a card.
@@ -74,8 +74,8 @@ func Main(run func() int) {
 	if os.Getenv(peerVariable) != "" {
 		os.Exit(servePeer())
 	}
-	if known := len(chosen("ofi/shm", "ofi/tcp", "socket", "verbs", "ofi/verbs")); known < len(wantedTransports()) {
-		fmt.Fprintf(os.Stderr, "WEFT_TRANSPORTS is %q: choose among ofi/shm, ofi/tcp, socket, verbs and ofi/verbs\n", wantedTransports())
+	if known := len(chosen("shm", "ofi/tcp", "socket", "verbs", "ofi/verbs")); known < len(wantedTransports()) {
+		fmt.Fprintf(os.Stderr, "WEFT_TRANSPORTS is %q: choose among shm, ofi/tcp, socket, verbs and ofi/verbs\n", wantedTransports())
 		os.Exit(2)
 	}
 	isolate()

@@ -28,7 +28,7 @@ func main() {
 		"package verbs": of(verbs.Devices()),
 		"RequireRDMA":   of(endpoint.Open(endpoint.Config{RequireRDMA: true})),
 	}
-	for _, name := range []string{"ofi/shm", "ofi/tcp", "ofi/verbs", "verbs"} {
+	for _, name := range []string{"ofi/tcp", "ofi/verbs", "verbs"} {
 		outcomes[name] = of(endpoint.Open(endpoint.Config{Transports: []string{name}}))
 	}
 	if err := json.NewEncoder(os.Stdout).Encode(outcomes); err != nil {

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package ofishm
+package shm
 
 import (
 	"errors"
@@ -11,5 +11,5 @@ import (
 
 // Open fails.
 func Open(driver.Options) (driver.Transport, error) {
-	return nil, fmt.Errorf("%w: it needs Linux", errors.ErrUnsupported)
+	return nil, fmt.Errorf("%w: it needs Linux, for sealed shared memory", errors.ErrUnsupported)
 }

@@ -1,0 +1,194 @@
+package shm
+
+import (
+	"errors"
+	"io"
+	"net"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+// A link joins two rings and a doorbell. What an empty Poll reads comes first, in one cache line.
+type link struct {
+	armed   bool // since the last Poll
+	ended   bool // no more frames will be read
+	refused int  // the size that Reserve last had no room for, or 0
+	err     error
+	in      reader
+
+	out        writer
+	unflushed  bool // frames have been committed since the peer was last seen to be awake
+	bulkUsed   bool // the bulk area has pages
+	resting    bool // they are to go once the peer has read them
+	self, peer *sleeper
+
+	socket  int // not in Go's netpoller
+	bell    *bell.Bell
+	segment *segment
+}
+
+// newLink takes over the socket and the segment.
+func newLink(socket int, s *segment, self side, secret driver.Secret) *link {
+	return &link{
+		in: reader{ring: s.ring(self.other(), secret)}, out: newWriter(s.ring(self, secret)),
+		self: &s.sleepers[self], peer: &s.sleepers[self.other()], socket: socket, segment: s,
+	}
+}
+
+func (l *link) Limits() driver.Limits { return driver.Limits{Frame: maxFrame, Window: 2 * bulkSize} }
+
+func (l *link) Reserve(least int) []byte {
+	if l.err != nil {
+		return nil
+	}
+	room := l.out.reserve(least)
+	if l.refused = 0; room == nil {
+		l.refused = max(least, 1)
+	} else if l.out.large {
+		l.bulkUsed, l.resting = true, false
+	}
+	return room
+}
+
+// Commit shows the frame at once, so that the peer copies it out while the next is copied in.
+func (l *link) Commit(size int, _ driver.Buffer) {
+	l.out.commit(size)
+	if l.unflushed = true; l.out.large {
+		l.wake(wantsFrame)
+	}
+}
+
+func (l *link) Flush() bool {
+	if l.unflushed {
+		l.unflushed = false
+		fence()
+		l.wake(wantsFrame)
+	}
+	return true
+}
+
+// wake rings the peer if it sleeps and wants that news. A side that goes to sleep says so and then
+// looks for news, so after a fence one of the two sees the other.
+func (l *link) wake(news uint32) {
+	if l.peer.wants.Load()&news != 0 {
+		l.ringDoorbell()
+	}
+}
+
+func (l *link) ringDoorbell() {
+	if l.peer.wants.Swap(0) == 0 {
+		return
+	}
+	// A full socket rings already, and a closed one is found by the next read.
+	var ring byte
+	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(l.socket), uintptr(unsafe.Pointer(&ring)), 1, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+}
+
+// answerDoorbell empties the socket, and so learns whether the peer has gone.
+func (l *link) answerDoorbell() {
+	var rings [64]byte
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(l.socket), uintptr(unsafe.Pointer(&rings)), uintptr(len(rings)), unix.MSG_DONTWAIT, 0, 0)
+	switch {
+	case l.err != nil || errno == unix.EAGAIN || errno == unix.EINTR:
+	case n == 0 || errno == unix.ECONNRESET: // a reset means only that it left a ring unread
+		l.err = io.EOF
+	case errno != 0:
+		l.err = os.NewSyscallError("recvfrom", errno)
+	}
+}
+
+func (l *link) Poll() (status driver.Status) {
+	if l.armed || l.refused != 0 || l.err != nil {
+		return l.pollEverything()
+	}
+	status.Moved = l.in.ready()
+	return status
+}
+
+func (l *link) pollEverything() (status driver.Status) {
+	if l.armed {
+		l.disarm()
+		l.answerDoorbell()
+	}
+	if l.hasRoomAgain() {
+		l.refused, status.Moved = 0, true
+	}
+	if l.Next() != nil { // the peer's last frames come before its end
+		status.Moved = true
+	} else {
+		status.Err = l.err
+	}
+	return status
+}
+
+func (l *link) hasRoomAgain() bool { return l.refused != 0 && l.out.reserve(l.refused) != nil }
+
+func (l *link) Next() []byte {
+	if l.in.frame == nil && !l.ended && l.in.ready() {
+		if err := l.in.open(); err != nil {
+			l.err, l.ended = err, true
+		}
+	}
+	return l.in.frame
+}
+
+func (l *link) Release(driver.Buffer) {
+	if l.in.release() {
+		fence()
+		l.wake(wantsRoom)
+	}
+}
+
+func (l *link) Arm(b *bell.Bell) bool {
+	if l.err != nil {
+		return false
+	}
+	if l.resting {
+		l.Rest()
+	}
+	wants := uint32(wantsFrame)
+	if l.refused != 0 {
+		wants |= wantsRoom
+	}
+	l.self.wants.Store(wants)
+	if l.Next() == nil && !l.hasRoomAgain() && l.err == nil {
+		l.bell, l.err = b, b.Watch(l.socket, bell.Readable)
+		if l.armed = true; l.err == nil {
+			return true
+		}
+	}
+	// Withdraw the request. If the peer has taken it already, there is a ring to read.
+	l.armed = l.self.wants.Swap(0) == 0 || l.armed
+	return false
+}
+
+func (l *link) disarm() {
+	if l.armed = false; l.self.wants.Load() != 0 {
+		l.self.wants.Store(0)
+	}
+}
+
+// Rest frees the pages of the outgoing bulk area, in both processes. The peer does so for the other.
+func (l *link) Rest() {
+	if l.resting = l.bulkUsed && !l.out.restartIfDrained(); l.bulkUsed && !l.resting {
+		l.bulkUsed = false
+		_ = unix.Madvise(l.out.bulk[:], unix.MADV_REMOVE) // refused for locked memory, which then stays
+	}
+}
+
+func (l *link) Close() error {
+	if l.segment == nil {
+		return nil
+	}
+	if l.bell != nil {
+		l.bell.Forget(l.socket)
+	}
+	err := errors.Join(os.NewSyscallError("close", unix.Close(l.socket)), l.segment.unmap())
+	*l = link{err: net.ErrClosed, ended: true}
+	return err
+}

@@ -1,0 +1,188 @@
+package shm
+
+import (
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+)
+
+// A ring carries frames one way. It has two parts, so that small frames keep to a few pages.
+//
+// Every frame has a cell in the first. A cell starts on a cache line with a stamp, which the writer
+// stores last and the reader polls, so nothing else has to pass between their cores. A small frame
+// follows in the cell. A large one lies in the second part, the bulk area, and its cell says where.
+//
+// Positions in both parts count bytes and never wrap. A stamp is the cell's position plus a random
+// key, so what an earlier lap left there matches with a chance of one in 2^63.
+type ring struct {
+	cells *[cellsSize]byte
+	bulk  *[bulkSize]byte
+	freed *freed
+	key   uint64
+}
+
+const (
+	lineSize  = 64
+	cellsSize = 16 << 10
+	bulkSize  = 1 << 20
+
+	headSize  = 12 // a cell's stamp and size
+	maxCell   = 1024 + lineSize
+	maxInline = maxCell - headSize
+	// maxFrame leaves room for the protocol's heads beside a round payload.
+	maxFrame = 32<<10 + 128
+
+	// inBulk marks the size of a frame in the bulk area.
+	inBulk = 1 << 31
+)
+
+type cell struct {
+	stamp atomic.Uint64
+	size  atomic.Uint32
+	// at is a large frame's position. A small frame takes its place, from headSize on.
+	at atomic.Uint64
+}
+
+// freed is how far the reader has finished with each part. The writer looks only when short of room.
+type freed struct {
+	cells, bulk atomic.Uint64
+	_           [2*lineSize - 16]byte
+}
+
+func (r *ring) cell(position uint64) *cell {
+	return (*cell)(unsafe.Pointer(&r.cells[position%cellsSize]))
+}
+
+func (r *ring) inline(position uint64, size int) []byte {
+	return r.cells[position%cellsSize+headSize:][:size:size]
+}
+
+func roundUp(n, unit uint64) uint64 { return (n + unit - 1) &^ (unit - 1) }
+
+// cellAfter returns the position that follows a cell with size bytes in it. A lap ends where the
+// largest cell would not fit, so both sides know of the wrap without a word.
+func cellAfter(position uint64, size int) uint64 {
+	position += roundUp(uint64(headSize+size), lineSize)
+	if position%cellsSize > cellsSize-maxCell {
+		return roundUp(position, cellsSize)
+	}
+	return position
+}
+
+// A writer is the sending end of a ring.
+type writer struct {
+	ring
+	next, cellsEnd    uint64 // the next cell, and the end of the room known to be free
+	bulkNext, bulkEnd uint64
+	bulkSent          uint64 // the end of the last large frame
+	large             bool   // the reserved room is in the bulk area
+}
+
+func newWriter(r ring) writer { return writer{ring: r, cellsEnd: cellsSize, bulkEnd: bulkSize} }
+
+// reserve returns room for at least least bytes, or nil.
+func (w *writer) reserve(least int) []byte {
+	if w.next+maxCell > w.cellsEnd {
+		w.cellsEnd = min(w.freed.cells.Load(), w.next) + cellsSize
+		if w.next+maxCell > w.cellsEnd {
+			return nil
+		}
+	}
+	if w.large = least > maxInline; w.large {
+		return w.reserveBulk(uint64(least))
+	}
+	return w.inline(w.next, maxInline)
+}
+
+// firstRestart is how far into the bulk area frames go before the writer tries to start again.
+const firstRestart = 8 << 10
+
+func (w *writer) reserveBulk(least uint64) []byte {
+	// Starting again in an empty area keeps requests and replies on the same few pages. Asking costs a
+	// cache miss, so a stream does that only where its offset doubles.
+	offset := w.bulkNext % bulkSize
+	end := offset + least
+	if doubles := offset^end > offset; doubles && end > firstRestart || w.bulkNext+least > w.bulkEnd {
+		w.restartIfDrained()
+	}
+	at := w.bulkNext
+	if at%bulkSize+least > bulkSize {
+		at = roundUp(at, bulkSize)
+	}
+	if at+least > w.bulkEnd || least > maxFrame {
+		return nil
+	}
+	w.bulkNext, offset = at, at%bulkSize
+	size := min(w.bulkEnd-at, bulkSize-offset, maxFrame)
+	return w.bulk[offset:][:size:size]
+}
+
+// restartIfDrained reports whether the reader has finished with all of the bulk area.
+func (w *writer) restartIfDrained() bool {
+	freed := w.freed.bulk.Load()
+	drained := freed >= w.bulkSent
+	if drained {
+		w.bulkNext = roundUp(w.bulkNext, bulkSize)
+		freed = w.bulkNext
+	}
+	w.bulkEnd = max(w.bulkEnd, freed+bulkSize)
+	return drained
+}
+
+// commit shows the reader the first size bytes of the reserved room.
+func (w *writer) commit(size int) {
+	c, word := w.cell(w.next), uint32(size)
+	if w.large {
+		storeRelease(&c.at, w.bulkNext)
+		w.bulkNext += roundUp(uint64(size), lineSize)
+		w.bulkSent, word, size = w.bulkNext, word|inBulk, 0
+	}
+	*(*uint32)(unsafe.Pointer(&c.size)) = word // the stamp publishes it
+	storeRelease(&c.stamp, w.key+w.next)
+	w.next = cellAfter(w.next, size)
+}
+
+// A reader is the receiving end of a ring.
+type reader struct {
+	ring
+	next     uint64 // the oldest cell that has not been released
+	frame    []byte // its frame, once that has been checked
+	bulkNext uint64 // where that ends, if it is large; otherwise 0
+	bulkDone uint64
+}
+
+func (r *reader) ready() bool { return r.cell(r.next).stamp.Load() == r.key+r.next }
+
+// open sets frame from a cell that is ready.
+func (r *reader) open() error {
+	c := r.cell(r.next)
+	size := c.size.Load()
+	if size-1 < maxInline {
+		r.frame = r.inline(r.next, int(size))
+		return nil
+	}
+	at, length := c.at.Load(), uint64(size^inBulk)
+	if length-1 >= maxFrame || at%bulkSize+length > bulkSize {
+		return fmt.Errorf("the peer has damaged the shared memory: a frame has size %#x and position %#x", size, at)
+	}
+	r.frame, r.bulkNext = r.bulk[at%bulkSize:][:length:length], at+roundUp(length, lineSize)
+	return nil
+}
+
+// release frees the open frame. It reports whether that ended a quarter of either part, which is
+// when a writer that waits for room is worth waking.
+func (r *reader) release() (roomy bool) {
+	size := len(r.frame)
+	if r.bulkNext != 0 {
+		storeRelease(&r.freed.bulk, r.bulkNext)
+		roomy = r.bulkNext^r.bulkDone >= bulkSize/4
+		r.bulkDone, r.bulkNext, size = r.bulkNext, 0, 0
+	}
+	next := cellAfter(r.next, size)
+	if next^r.next >= cellsSize/4 {
+		storeRelease(&r.freed.cells, next)
+		roomy = true
+	}
+	r.next, r.frame = next, nil
+	return roomy
+}

@@ -1,0 +1,104 @@
+package shm
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+// A segment is the memory that the two ends of a link share. Each array is indexed by side: a ring
+// by its writer's. Pages come into being when they are first touched.
+type segment struct {
+	bulk     [2][bulkSize]byte // first, so that they are whole pages of any size
+	cells    [2][cellsSize]byte
+	freed    [2]freed
+	sleepers [2]sleeper
+}
+
+// segmentSize is no multiple of a huge page. So a file of this size is not on hugetlbfs, where
+// touching a page can raise SIGBUS.
+const segmentSize = int(unsafe.Sizeof(segment{}))
+
+// A side is one end of a link.
+type side int
+
+const (
+	dialer side = iota
+	listener
+)
+
+func (s side) other() side { return 1 - s }
+
+// A sleeper says what its side wants to be woken for. Whoever clears it rings the doorbell.
+type sleeper struct {
+	wants atomic.Uint32
+	_     [2*lineSize - 4]byte
+}
+
+const (
+	wantsFrame = 1 << iota
+	wantsRoom
+)
+
+// ring returns the ring that writer writes.
+func (s *segment) ring(writer side, secret driver.Secret) ring {
+	keys := secret.Derive("shm stamps")
+	// The key is odd and positions are even, so no stamp is the zero of a new page.
+	key := binary.LittleEndian.Uint64(keys[8*writer:]) | 1
+	return ring{cells: &s.cells[writer], bulk: &s.bulk[writer], freed: &s.freed[writer], key: key}
+}
+
+// createSegment returns a memfd whose size nobody can change.
+func createSegment() (int, error) {
+	const name, flags = "weft-shm", unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
+	fd, err := unix.MemfdCreate(name, flags|unix.MFD_NOEXEC_SEAL)
+	if err == unix.EINVAL { // before Linux 6.3
+		fd, err = unix.MemfdCreate(name, flags)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("create shared memory: %w", os.NewSyscallError("memfd_create", err))
+	}
+	if err = unix.Ftruncate(fd, int64(segmentSize)); err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	}
+	if err != nil {
+		return -1, errors.Join(fmt.Errorf("size and seal shared memory: %w", err), unix.Close(fd))
+	}
+	return fd, nil
+}
+
+// checkSegment refuses a file from the peer that could fault once it is mapped.
+func checkSegment(fd int) error {
+	if seals, err := unix.FcntlInt(uintptr(fd), unix.F_GET_SEALS, 0); err != nil || seals&unix.F_SEAL_SHRINK == 0 {
+		return errors.New("the peer's shared memory is not sealed against shrinking")
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return os.NewSyscallError("fstat", err)
+	}
+	if stat.Size != int64(segmentSize) {
+		return fmt.Errorf("the peer's shared memory has %d bytes, not %d", stat.Size, segmentSize)
+	}
+	return nil
+}
+
+func mapSegment(fd int) (*segment, error) {
+	start, err := unix.MmapPtr(fd, 0, nil, uintptr(segmentSize), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, fmt.Errorf("map shared memory: %w", err)
+	}
+	// A huge page would cost an idle link megabytes. A kernel that has none refuses the advice.
+	_ = unix.Madvise(unsafe.Slice((*byte)(start), segmentSize), unix.MADV_NOHUGEPAGE)
+	return (*segment)(start), nil
+}
+
+func (s *segment) unmap() error {
+	return os.NewSyscallError("munmap", unix.MunmapPtr(unsafe.Pointer(s), uintptr(segmentSize)))
+}
