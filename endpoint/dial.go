@@ -10,6 +10,9 @@ import (
 	"github.com/weft/weft/endpoint/internal/handshake"
 )
 
+// noKeepAlive turns off TCP's own probes, as the handshake asks.
+const noKeepAlive = -1
+
 // Dial connects to the listener at addr, a host:port, over the best path that works between the two.
 func (e *Endpoint) Dial(ctx context.Context, addr string) (*Conn, error) {
 	c, err := e.dial(ctx, addr, false)
@@ -25,7 +28,7 @@ func (e *Endpoint) dial(ctx context.Context, addr string, stream bool) (*Conn, e
 	defer cancel(nil)
 	defer context.AfterFunc(e.life, func() { cancel(net.ErrClosed) })()
 
-	raw, err := (&net.Dialer{Timeout: e.config.PeerTimeout}).DialContext(attempt, "tcp", addr)
+	raw, err := (&net.Dialer{Timeout: e.config.PeerTimeout, KeepAlive: noKeepAlive}).DialContext(attempt, "tcp", addr)
 	var c *Conn
 	if err == nil {
 		host, _, _ := net.SplitHostPort(addr)

@@ -51,7 +51,9 @@ func (e *Endpoint) listen(addr string, stream bool) (*Listener, error) {
 			return nil, err
 		}
 	}
-	tcp, err := net.Listen("tcp", addr)
+	config := net.ListenConfig{KeepAlive: noKeepAlive}
+	config.SetMultipathTCP(false) // no dialer asks for it, and it makes every accept dearer
+	tcp, err := config.Listen(context.Background(), "tcp", addr)
 	if err != nil {
 		return nil, err
 	}

@@ -64,7 +64,7 @@ func refusedPortIsExplained(t *Test) {
 }
 
 const (
-	ourGreeting   = "weft\x02\x00\x00\r\n"
+	ourGreeting   = "weft\x03\x00\x00\r\n"
 	laterGreeting = "weft\xe7\x03\x00\r\n"
 )
 
@@ -99,7 +99,7 @@ func listenerOutlivesStrangers(t *Test) {
 	_, peer := t.Pair(Config{})
 	greetings := []string{
 		laterGreeting, "GET / HTTP/1.1\r\n\r\n", "\x00", string(Seed(1).Bytes(10 * kib)), ourGreeting + string(Seed(2).Bytes(10*kib)),
-		ourGreeting + "\x02\x00\x00\x00{}", ourGreeting + "\x0c\x00\x00\x00{\"Hello\":{}}",
+		ourGreeting + "\x02\x00\x00\x00{}", ourGreeting + "\x00\x00\x00\x00",
 	}
 	for _, greeting := range greetings {
 		stranger := t.DialTCP(peer.Listen())

@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
@@ -20,6 +21,7 @@ import (
 func TestHosts(t *testing.T) {
 	harness.NeedNamespaces(t)
 	harness.On(t, harness.Only("ofi/tcp", "socket"), overIPv4, overIPv6, interfacesFollowTheRoute)
+	harness.On(t, harness.Only("socket"), changedAddressesAreSeen)
 }
 
 // A host has its own network, and its own folder for shm.
@@ -127,3 +129,21 @@ var chooseInterfaces = harness.NewStep(func(s *Side) {
 })
 
 func interfacesFollowTheRoute(t *Test) { chooseInterfaces.On(t.Spawn(host), None{}) }
+
+var renumber = harness.NewStep(func(s *Side) {
+	boot(s)
+	ip(s, "link add eth1 up type veth peer name eth2", "link set eth2 up", "address add 198.18.7.1/24 dev eth1")
+	for _, devices := range [][]string{nil, {"eth1"}} {
+		e := s.Open(Config{Devices: devices})
+		for _, prefix := range []string{"198.18.8.1/24", "198.18.8.1/25", "198.18.9.1/24"} {
+			ip(s, "address flush dev eth1", "address add "+prefix+" dev eth1")
+			listener, err := e.Listen(netip.MustParsePrefix(prefix).Addr().String() + ":0")
+			require.NoError(s, err)
+			device := s.Dial(listener.Addr().String()).Path().Rails[0].Device
+			require.Equal(s, []string{"eth1", prefix}, []string{device.Name, device.Addr}, devices)
+			require.NoError(s, errors.Join(s.Conn.Close(), listener.Close()))
+		}
+	}
+})
+
+func changedAddressesAreSeen(t *Test) { renumber.On(t.Spawn(host), None{}) }

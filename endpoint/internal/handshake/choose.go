@@ -38,8 +38,13 @@ func (e *NoPath) Unwrap() []error { return append([]error{ErrNoPath}, e.Causes..
 // sameHost reports whether a transport is not expected to reach other hosts.
 func sameHost(transport string) bool { return transport == "shm" }
 
+// rank returns the transport's place among the offers, or -1.
+func (h *hello) rank(transport string) int {
+	return slices.IndexFunc(h.Offers, func(o offer) bool { return o.Transport == transport })
+}
+
 func (h *hello) devices(transport string) []driver.Info {
-	if i := slices.IndexFunc(h.Offers, func(o offer) bool { return o.Transport == transport }); i >= 0 {
+	if i := h.rank(transport); i >= 0 {
 		return h.Offers[i].Devices
 	}
 	return nil
@@ -48,46 +53,50 @@ func (h *hello) devices(transport string) []driver.Info {
 // choose leaves the best link that works in the result. Both sides take the same steps, from the same two greetings.
 func (h *handshake) choose(ctx context.Context) error {
 	dialer, _ := h.sides()
-	tried := map[string]bool{}
 	for _, o := range dialer.Offers {
-		name := o.Transport
-		if tried[name] || h.devices[name] == nil {
+		i := slices.IndexFunc(h.candidates, func(c candidate) bool { return c.name == o.Transport })
+		if i < 0 || len(h.candidates[i].devices) == 0 || h.candidates[i].problem != "" {
 			continue
 		}
-		tried[name] = true
-		devices, problem := h.pair(name)
-		if problem == "" {
+		c := &h.candidates[i]
+		var devices []driver.Device
+		if devices, c.problem = h.pair(c); c.problem == "" {
 			var err error
-			if problem, err = h.attempt(ctx, name, devices); err != nil {
+			if c.problem, err = h.attempt(ctx, c.name, devices); err != nil {
 				return err
 			}
 		}
-		if problem == "" {
-			h.result.Transport, h.result.Rejected = name, h.rejected(name)
-			h.result.Fallback = slices.ContainsFunc(h.result.Rejected, func(r Rejection) bool {
-				return !sameHost(r.Transport) || h.route.Local == h.route.Peer
-			})
+		if c.problem == "" {
+			h.result.Transport, h.result.Rejected = c.name, h.rejected(c.name)
+			h.result.Fallback = slices.ContainsFunc(h.result.Rejected, h.forcedFallback)
 			return nil
 		}
-		h.reasons[name] = problem
 	}
 	return &NoPath{Rejected: h.rejected("")}
 }
 
+// forcedFallback reports whether r is a loss: neither the dialer's own choice, nor shared
+// memory between two hosts.
+func (h *handshake) forcedFallback(r Rejection) bool {
+	dialer, _ := h.sides()
+	passedOver := dialer.rank(r.Transport) > dialer.rank(h.result.Transport)
+	return !passedOver && (!sameHost(r.Transport) || h.route.Local == h.route.Peer)
+}
+
 // rejected explains this side's transports that rank above chosen.
 func (h *handshake) rejected(chosen string) (all []Rejection) {
-	for _, t := range h.Transports {
-		reason := h.reasons[t.Name]
+	for _, c := range h.candidates {
+		reason := c.problem
 		switch {
-		case t.Name == chosen:
+		case c.name == chosen:
 			return all
 		case reason != "":
-		case h.theirs.devices(t.Name) == nil:
+		case len(h.theirs.devices(c.name)) == 0:
 			reason = h.notOffered()
 		default:
 			reason = "the dialer prefers " + chosen
 		}
-		all = append(all, Rejection{t.Name, reason})
+		all = append(all, Rejection{c.name, reason})
 	}
 	return all
 }
@@ -101,7 +110,8 @@ func (h *handshake) notOffered() string {
 }
 
 // pair fills in the result's rails and returns this side's devices, or why the transport will not do.
-func (h *handshake) pair(name string) (devices []driver.Device, problem string) {
+func (h *handshake) pair(c *candidate) (devices []driver.Device, problem string) {
+	name := c.name
 	mine, theirs := h.mine.devices(name), h.theirs.devices(name)
 	if len(theirs) == 0 {
 		return nil, h.notOffered()
@@ -114,7 +124,7 @@ func (h *handshake) pair(name string) (devices []driver.Device, problem string) 
 		if !h.Dialer {
 			here, there = there, here
 		}
-		devices = append(devices, h.devices[name][here])
+		devices = append(devices, c.devices[here])
 		h.result.Rails = append(h.result.Rails, Rail{mine[here], theirs[there]})
 		native &= mine[here].Native & theirs[there].Native
 	}
@@ -138,11 +148,14 @@ func (h *handshake) attempt(ctx context.Context, name string, devices []driver.D
 		peers = append(peers, r.Peer)
 	}
 	device := rail.Bundle(devices, peers)
-	setup := driver.Setup{Dialer: h.Dialer, Secret: h.secret.Derive(name), Route: h.route, Peer: peers[0], Table: h.Table}
 	if adopter, ok := device.(driver.Adopter); ok && device.Info().Adopts && peers[0].Adopts {
 		return "", h.handOver(adopter)
 	}
+	return h.prepare(ctx, device, driver.Setup{Dialer: h.Dialer, Secret: h.secret(name), Route: h.route, Peer: peers[0], Table: h.Table})
+}
 
+// prepare swaps the addresses of the link's two halves, and goes on to connect them.
+func (h *handshake) prepare(ctx context.Context, device driver.Device, setup driver.Setup) (problem string, err error) {
 	var mine message
 	half, err := device.Prepare(setup)
 	if err != nil {
@@ -150,8 +163,8 @@ func (h *handshake) attempt(ctx context.Context, name string, devices []driver.D
 	} else {
 		mine.Address = half.Address()
 	}
-	theirs, err := h.exchange(mine)
-	if problem = verdict(mine, theirs); problem != "" || err != nil {
+	theirs, err := h.answerTo(h.send(&mine))
+	if problem = verdict(mine.Problem, theirs.Problem); problem != "" || err != nil {
 		if mine.Problem == "" {
 			err = errors.Join(err, half.Close())
 		}
@@ -160,27 +173,38 @@ func (h *handshake) attempt(ctx context.Context, name string, devices []driver.D
 	return h.connect(ctx, half, theirs.Address, setup, device.Info().Standalone)
 }
 
-func verdict(mine, theirs message) string {
-	if mine.Problem == "" && theirs.Problem != "" {
-		return fmt.Sprintf("the peer says %q", clip(theirs.Problem))
+// verdict makes one problem of the two sides'.
+func verdict(mine, theirs string) string {
+	if mine == "" && theirs != "" {
+		return fmt.Sprintf("the peer says %q", clip(theirs))
 	}
-	return mine.Problem
+	return mine
+}
+
+// unconnected is the error of a link that has taken too long. It names both ends, since a bad
+// choice of either looks like silence.
+type unconnected struct {
+	limit time.Duration
+	first *Rail
+}
+
+func (u unconnected) Error() string {
+	return fmt.Sprintf("it did not connect within %v, from %s (%s) to %q (%q)",
+		u.limit, u.first.Local.Name, u.first.Local.Detail, clip(u.first.Peer.Name), clip(u.first.Peer.Detail))
 }
 
 // connect gives up as soon as the peer does, and leaves time for other transports.
 func (h *handshake) connect(ctx context.Context, half driver.Pending, address []byte, setup driver.Setup, standalone bool) (problem string, err error) {
 	deadline, _ := ctx.Deadline()
 	limit := (time.Until(deadline) / 2).Round(time.Millisecond)
-	first := h.result.Rails[0] // a bad choice of either end looks like silence
-	ctx, giveUp := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not connect within %v, from %s (%s) to %q (%q)",
-		limit, first.Local.Name, first.Local.Detail, clip(first.Peer.Name), clip(first.Peer.Detail)))
+	ctx, giveUp := context.WithTimeoutCause(ctx, limit, unconnected{limit, &h.result.Rails[0]})
 	defer giveUp()
 
 	var theirs message
 	heard := make(chan error, 1)
 	go func() {
 		var err error
-		if theirs, err = readMessage(h.conn); err != nil || theirs.Problem != "" {
+		if theirs, err = h.receive(); err != nil || theirs.Problem != "" {
 			giveUp()
 		}
 		heard <- err
@@ -196,12 +220,12 @@ func (h *handshake) connect(ctx context.Context, half driver.Pending, address []
 	if connectErr != nil {
 		mine.Problem = connectErr.Error()
 	}
-	writeErr := writeMessage(h.conn, mine)
+	writeErr := h.send(&mine)
 	err = cmp.Or(<-heard, writeErr)
 	if errors.Is(connectErr, context.Canceled) && theirs.Problem != "" {
 		mine.Problem = ""
 	}
-	if problem = verdict(mine, theirs); problem == "" && err == nil {
+	if problem = verdict(mine.Problem, theirs.Problem); problem == "" && err == nil {
 		h.result.Link, h.result.Control = link, h.raw
 		if standalone {
 			h.result.Control = nil
@@ -213,23 +237,30 @@ func (h *handshake) connect(ctx context.Context, half driver.Pending, address []
 	return problem, err
 }
 
-// handOver gives the connection to the link. The listener's plain byte comes after the dialer's
-// last message, so that TLS has read nothing of the link's ahead on either side.
-func (h *handshake) handOver(adopter driver.Adopter) (err error) {
-	turn := []byte{0}
-	if h.Dialer {
-		if err = writeMessage(h.conn, message{}); err == nil {
-			_, err = io.ReadFull(h.raw, turn)
+// handOver gives the connection to the link.
+func (h *handshake) handOver(adopter driver.Adopter) error {
+	if h.TLS != nil {
+		if err := h.leaveTLS(); err != nil {
+			return unexpected(err)
 		}
-	} else if _, err = readMessage(h.conn); err == nil {
-		_, err = h.raw.Write(turn)
-	}
-	if err != nil {
-		return unexpected(err)
 	}
 	link, err := adopter.Adopt(h.raw)
 	if err == nil {
 		h.result.Link = link
+	}
+	return err
+}
+
+// leaveTLS keeps TLS, which reads ahead, from taking bytes of the link's. The dialer sends none
+// until the listener's plain byte, and that follows the dialer's last message.
+func (h *handshake) leaveTLS() (err error) {
+	turn := []byte{0}
+	if h.Dialer {
+		if err = h.send(&message{}); err == nil {
+			_, err = io.ReadFull(h.raw, turn)
+		}
+	} else if _, err = h.receive(); err == nil {
+		_, err = h.raw.Write(turn)
 	}
 	return err
 }

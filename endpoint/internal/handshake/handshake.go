@@ -3,9 +3,12 @@
 // Both sides send a preamble with the protocol's version, start TLS if they use it, and say
 // which devices they have. Then they try the transports that they share, in the dialer's order,
 // until one connects and proves that its two ends know the handshake's secret (choose.go).
+// Without TLS the preamble and the greeting leave together, and a link that adopts the
+// connection needs nothing more: one write on each side.
 package handshake
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -61,46 +64,41 @@ type Result struct {
 	RDMA      bool
 	Rails     []Rail
 	Rejected  []Rejection // the transports that this side ranks higher
-	Fallback  bool        // one of those might have been expected to work
+	Fallback  bool        // one of those was wanted, and might have been expected to work
 }
 
 // A Rail is a pair of devices.
 type Rail struct{ Local, Peer driver.Info }
-
-type hello struct {
-	Owner       registry.Owner
-	Nonce       []byte
-	PeerTimeout time.Duration
-	Stream      bool
-	RequireRDMA bool
-	Offers      []offer
-}
-
-type offer struct {
-	Transport string
-	Devices   []driver.Info
-}
 
 type handshake struct {
 	Config
 	raw          *net.TCPConn
 	conn         net.Conn // raw, or TLS over it
 	route        driver.Route
-	secret       driver.Secret
 	mine, theirs hello
-	devices      map[string][]driver.Device
-	reasons      map[string]string // by transport
+	candidates   []candidate // one for each of Transports
 	result       Result
+
+	nonce   [16]byte
+	in, out [usualMessage]byte // apart, since connect reads and writes at once
+}
+
+// A candidate is one of this side's transports on the handshake's route.
+type candidate struct {
+	name    string
+	devices []driver.Device
+	problem string // why it will not do, once that is known
 }
 
 // Run takes over raw, even if it fails. It gives up after PeerTimeout.
+//
+// raw must have TCP's keep-alive off: its path may fail while the link lives on.
 func Run(ctx context.Context, raw *net.TCPConn, config Config) (*Result, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, config.PeerTimeout,
-		fmt.Errorf("the peer did not finish the handshake within %v (is a weft listener at that address?): %w", config.PeerTimeout, os.ErrDeadlineExceeded))
+	ctx, cancel := context.WithTimeoutCause(ctx, config.PeerTimeout, unfinished(config.PeerTimeout))
 	defer cancel()
 	undisturbed := context.AfterFunc(ctx, func() { _ = raw.SetDeadline(time.Unix(0, 1)) })
 
-	h := &handshake{Config: config, raw: raw, conn: raw, devices: map[string][]driver.Device{}, reasons: map[string]string{}}
+	h := &handshake{Config: config, raw: raw, conn: raw}
 	h.route = driver.Route{
 		Local:    raw.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(),
 		Peer:     raw.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(),
@@ -114,7 +112,7 @@ func Run(ctx context.Context, raw *net.TCPConn, config Config) (*Result, error) 
 		err = context.Cause(ctx)
 	}
 	if err == nil {
-		return &h.result, nil
+		return new(h.result), nil // a copy, so that whoever keeps it does not keep h
 	}
 	if h.result.Link != nil {
 		err = errors.Join(err, h.result.Link.Close())
@@ -123,38 +121,54 @@ func Run(ctx context.Context, raw *net.TCPConn, config Config) (*Result, error) 
 	return nil, err
 }
 
-// exchange sends mine and returns the peer's message of the same step.
-func (h *handshake) exchange(mine message) (message, error) {
-	writeErr := writeMessage(h.conn, mine)
-	theirs, err := readMessage(h.conn) // may say why the write failed
+// unfinished is the error of a handshake that has taken this long.
+type unfinished time.Duration
+
+func (u unfinished) Error() string {
+	return fmt.Sprintf("the peer did not finish the handshake within %v (is a weft listener at that address?): %v", time.Duration(u), u.Unwrap())
+}
+
+func (unfinished) Unwrap() error { return os.ErrDeadlineExceeded }
+
+func (h *handshake) send(m *message) error {
+	_, err := h.conn.Write(appendMessage(h.out[:0], m))
+	return err
+}
+
+func (h *handshake) receive() (message, error) { return readMessage(h.conn, h.in[:]) }
+
+// answerTo returns the peer's message of the step in which this side's write gave writeErr.
+func (h *handshake) answerTo(writeErr error) (message, error) {
+	theirs, err := h.receive() // may say why the write failed
 	if err == nil && theirs.Problem == "" {
 		err = writeErr
 	}
 	return theirs, err
 }
 
-func (h *handshake) greet(ctx context.Context) error {
-	// Heartbeats travel on the link, and the path of this connection may fail while that lives on.
-	if err := h.raw.SetKeepAlive(false); err != nil {
-		return err
+// swapGreetings returns the peer's.
+func (h *handshake) swapGreetings(ctx context.Context) (message, error) {
+	opening := appendPreamble(h.out[:0], h.TLS != nil)
+	if h.TLS == nil {
+		opening = appendMessage(opening, h.describe())
 	}
-	if _, err := h.raw.Write(preamble(h.TLS != nil)); err != nil {
-		return err
-	}
-	if err := readPreamble(h.raw, h.TLS != nil); err != nil {
-		return err
+	_, writeErr := h.raw.Write(opening)
+	if err := readPreamble(h.raw, h.in[:], h.TLS != nil); err != nil {
+		return message{}, err
 	}
 	if h.TLS != nil {
-		conn, err := secure(ctx, h.raw, h.Config)
-		if err != nil {
-			return fmt.Errorf("TLS: %w", unexpected(err))
+		conn, err := secure(ctx, h.raw, &h.Config)
+		if err = cmp.Or(writeErr, err); err != nil {
+			return message{}, fmt.Errorf("TLS: %w", unexpected(err))
 		}
-		state := conn.ConnectionState()
-		h.conn, h.result.TLS = conn, &state
+		h.conn, h.result.TLS = conn, new(conn.ConnectionState())
+		writeErr = h.send(h.describe())
 	}
+	return h.answerTo(writeErr)
+}
 
-	h.describe()
-	theirs, err := h.exchange(message{Hello: &h.mine, Problem: h.Refusal})
+func (h *handshake) greet(ctx context.Context) error {
+	theirs, err := h.swapGreetings(ctx)
 	switch {
 	case err != nil:
 		return err
@@ -162,32 +176,40 @@ func (h *handshake) greet(ctx context.Context) error {
 		return errors.New(h.Refusal)
 	case theirs.Problem != "":
 		return fmt.Errorf("the peer refused: %q", clip(theirs.Problem))
-	case theirs.Hello == nil || theirs.Hello.Owner == 0 || theirs.Hello.PeerTimeout <= 0:
+	case theirs.Owner == 0 || theirs.PeerTimeout <= 0:
 		return fmt.Errorf("%w: its greeting is incomplete", ErrIncompatible)
-	case theirs.Hello.Stream != h.Stream:
+	case theirs.Stream != h.Stream:
 		return fmt.Errorf("%w: only one side wants a stream: use Dial with Listen, and DialStream with ListenStream", ErrIncompatible)
 	}
-	h.theirs = *theirs.Hello
+	h.theirs = theirs.hello
 	h.result.Peer, h.result.PeerTimeout = h.theirs.Owner, h.theirs.PeerTimeout
-	dialer, listener := h.sides()
-	h.secret = h.secret.Derive(string(dialer.Nonce)).Derive(string(listener.Nonce))
 	return nil
 }
 
-func (h *handshake) describe() {
-	h.mine = hello{Owner: h.Table.Owner(), Nonce: []byte(rand.Text()), PeerTimeout: h.PeerTimeout, Stream: h.Stream, RequireRDMA: h.RequireRDMA}
-	for _, t := range h.Transports {
+// describe finds this side's devices and returns its greeting.
+func (h *handshake) describe() *message {
+	_, _ = rand.Read(h.nonce[:]) // it cannot fail
+	h.mine = hello{Owner: h.Table.Owner(), Nonce: h.nonce[:], PeerTimeout: h.PeerTimeout, Stream: h.Stream, RequireRDMA: h.RequireRDMA}
+	h.candidates = make([]candidate, len(h.Transports))
+	for i, t := range h.Transports {
 		devices, err := t.Devices(h.route)
 		if err != nil {
-			h.reasons[t.Name] = err.Error()
+			h.candidates[i] = candidate{name: t.Name, problem: err.Error()}
 			continue
 		}
-		o := offer{Transport: t.Name}
-		for _, device := range devices {
-			o.Devices = append(o.Devices, device.Info())
+		o := offer{t.Name, make([]driver.Info, len(devices))}
+		for i, device := range devices {
+			o.Devices[i] = device.Info()
 		}
-		h.devices[t.Name], h.mine.Offers = devices, append(h.mine.Offers, o)
+		h.candidates[i], h.mine.Offers = candidate{name: t.Name, devices: devices}, append(h.mine.Offers, o)
 	}
+	return &message{hello: h.mine, Problem: h.Refusal}
+}
+
+// secret returns what the two ends of a link of this transport prove that they know.
+func (h *handshake) secret(transport string) driver.Secret {
+	dialer, listener := h.sides()
+	return driver.Secret{}.Derive(string(dialer.Nonce)).Derive(string(listener.Nonce)).Derive(transport)
 }
 
 func (h *handshake) sides() (dialer, listener *hello) {

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // protocolVersion is that of the handshake, the records and the drivers' framing together.
-const protocolVersion = 2
+// An addition that an older peer may ignore takes a new tag instead.
+const protocolVersion = 3
 
 // ErrIncompatible reports a peer that is not weft, is another version of it, or is set up for something else.
 var ErrIncompatible = errors.New("incompatible peer")
@@ -21,17 +23,17 @@ const (
 	preambleSize = len(magic) + 2 + 1 + len(lineEnd)
 )
 
-func preamble(secure bool) []byte {
-	b := binary.LittleEndian.AppendUint16([]byte(magic), protocolVersion)
+func appendPreamble(b []byte, secure bool) []byte {
+	b = binary.LittleEndian.AppendUint16(append(b, magic...), protocolVersion)
 	if secure {
 		return append(append(b, 1), lineEnd...)
 	}
 	return append(append(b, 0), lineEnd...)
 }
 
-// readPreamble stops at the first byte that cannot be weft's.
-func readPreamble(r io.Reader, secure bool) error {
-	got := make([]byte, 0, preambleSize)
+// readPreamble stops at the first byte that cannot be weft's. It reads into scratch.
+func readPreamble(r io.Reader, scratch []byte, secure bool) error {
+	got := slices.Grow(scratch[:0], preambleSize)
 	for len(got) < preambleSize {
 		n, err := r.Read(got[len(got):preambleSize])
 		if got = got[:len(got)+n]; !bytes.HasPrefix([]byte(magic), got[:min(len(got), len(magic))]) {
@@ -44,7 +46,7 @@ func readPreamble(r io.Reader, secure bool) error {
 	switch version := binary.LittleEndian.Uint16(got[len(magic):]); {
 	case version != protocolVersion:
 		return fmt.Errorf("%w: it speaks version %d of the protocol and this side version %d: run the same release of weft on both", ErrIncompatible, version, protocolVersion)
-	case !bytes.Equal(got, preamble(secure)):
+	case !bytes.Equal(got, appendPreamble(make([]byte, 0, preambleSize), secure)):
 		return fmt.Errorf("%w: only one side uses TLS: set Config.HandshakeTLS on both or on neither", ErrIncompatible)
 	}
 	return nil

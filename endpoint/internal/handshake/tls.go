@@ -41,7 +41,7 @@ func checkClientAuth(config *tls.Config) error {
 	return errors.New("HandshakeTLS would not verify those who dial: set ClientAuth to tls.RequireAndVerifyClientCert, and ClientCAs")
 }
 
-func secure(ctx context.Context, raw net.Conn, config Config) (*tls.Conn, error) {
+func secure(ctx context.Context, raw net.Conn, config *Config) (*tls.Conn, error) {
 	settings := config.TLS.Clone()
 	settings.MinVersion = max(settings.MinVersion, tls.VersionTLS12)
 	var conn *tls.Conn

@@ -39,7 +39,7 @@ func (t transport) Devices(route driver.Route) (devices []driver.Device, err err
 	return devices, err
 }
 
-func (transport) Close() error { return nil }
+func (t transport) Close() error { return t.interfaces.Close() }
 
 type device struct {
 	interfaces *tcpcommon.Interfaces

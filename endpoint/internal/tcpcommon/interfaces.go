@@ -5,10 +5,12 @@ package tcpcommon
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/internal/sysinfo"
@@ -17,17 +19,38 @@ import (
 // Limits suit a socket: a system call costs as much as copying tens of kilobytes.
 var Limits = driver.Limits{Frame: 256<<10 + 128, MinTail: 64 << 10, MaxTail: 1 << 20, Window: 4 << 20}
 
-// Interfaces finds the network interfaces that a driver may use.
+// Interfaces finds the network interfaces that a driver may use. Asking the kernel takes longer
+// than the rest of a dial, so it asks again only after a change.
 type Interfaces struct {
 	names           []string
 	dialect, detail string
+
+	mu       sync.Mutex
+	changes  changeWatch
+	all      []driver.Info       // one for each address; nil if it must be read
+	hardware map[string]hardware // by name, for those of all that have been chosen
+}
+
+// hardware is what sysfs says of an interface.
+type hardware struct {
+	speed int64
+	numa  int
 }
 
 // NewInterfaces fails if the user named devices and none of them is an interface here.
 func NewInterfaces(options driver.Options, dialect, detail string) (*Interfaces, error) {
-	n := &Interfaces{options.Devices, dialect, detail}
-	_, err := n.choose(driver.Route{})
-	return n, err
+	n := &Interfaces{names: options.Devices, dialect: dialect, detail: detail, changes: watchChanges(), hardware: map[string]hardware{}}
+	if _, err := n.choose(driver.Route{}); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	return n, nil
+}
+
+// Close stops watching for changes.
+func (n *Interfaces) Close() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.changes.close()
 }
 
 // Named reports whether the user chose the interfaces. If not, data follows the handshake's route.
@@ -35,26 +58,44 @@ func (n *Interfaces) Named() bool { return len(n.names) > 0 }
 
 // On returns the named interfaces, with an address each of the route's family; or else the route's own.
 func (n *Interfaces) On(route driver.Route) ([]driver.Info, error) {
-	const folder = "/sys/class/net"
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	chosen, err := n.choose(route)
 	for i := range chosen {
-		info := &chosen[i]
-		info.Speed = int64(max(sysinfo.Number(folder, info.Name, "speed"), 0)) * 1e6
-		info.NUMA = sysinfo.NUMANode(folder, info.Name)
+		h := n.hardwareOf(chosen[i].Name)
+		chosen[i].Speed, chosen[i].NUMA = h.speed, h.numa
 	}
 	return chosen, err
 }
 
-// choose leaves out what sysfs knows, which is slow to read.
-func (n *Interfaces) choose(route driver.Route) ([]driver.Info, error) {
-	all, err := n.addresses()
-	if err != nil {
-		return nil, err
+func (n *Interfaces) hardwareOf(name string) hardware {
+	const folder = "/sys/class/net"
+	if !slices.ContainsFunc(n.all, func(i driver.Info) bool { return i.Name == name }) {
+		return hardware{numa: -1} // a bare address, of which peers could bring any number
 	}
+	h, known := n.hardware[name]
+	if !known {
+		h = hardware{int64(max(sysinfo.Number(folder, name, "speed"), 0)) * 1e6, sysinfo.NUMANode(folder, name)}
+		n.hardware[name] = h
+	}
+	return h
+}
+
+// choose leaves out what sysfs knows, which is slow to read.
+func (n *Interfaces) choose(route driver.Route) (_ []driver.Info, err error) {
+	if n.changes.changed() || n.all == nil {
+		clear(n.hardware)
+		if n.all, err = n.addresses(); err != nil {
+			return nil, err
+		}
+	}
+	all := n.all
 	if !n.Named() && route.Local.IsValid() {
-		info := n.info(route.Local.String(), netip.Prefix{})
+		var info driver.Info
 		if i := slices.IndexFunc(all, func(i driver.Info) bool { return i.Addr.Contains(route.Local.WithZone("")) }); i >= 0 {
 			info = all[i]
+		} else {
+			info = n.info(route.Local.String(), netip.Prefix{})
 		}
 		info.Addr = netip.PrefixFrom(route.Local.WithZone(""), max(info.Addr.Bits(), 0))
 		return []driver.Info{info}, nil
