@@ -16,8 +16,7 @@ func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake
 	side.Table, side.Transports = e.table, e.transports
 	result, err := handshake.Run(ctx, raw, side)
 	if noPath, ok := errors.AsType[*handshake.NoPath](err); ok {
-		unusable, _ := e.unusable()
-		noPath.Rejected = append(noPath.Rejected, unusable...)
+		noPath.Rejected = append(noPath.Rejected, e.unopened...)
 	}
 	if err != nil {
 		return nil, err

@@ -19,6 +19,7 @@ type Endpoint struct {
 	config     Config
 	found      []Transport
 	transports []handshake.Transport // those of found that opened
+	unopened   []Rejection           // the others, in words that every connection shares
 	table      *registry.Table
 	resources  unwind.Stack
 
@@ -46,9 +47,9 @@ func open(config Config, openerOf func(name string) opener) (_ *Endpoint, err er
 	if err := e.probe(openerOf); err != nil {
 		return nil, err
 	}
-	if len(e.transports) == 0 {
-		rejected, causes := e.unusable()
-		return nil, &handshake.NoPath{Rejected: rejected, Causes: causes}
+	var causes []error
+	if e.unopened, causes = e.unusable(); len(e.transports) == 0 {
+		return nil, &handshake.NoPath{Rejected: e.unopened, Causes: causes}
 	}
 	e.table = registry.NewTable(e.registrars()...)
 	e.resources.Push(e.table.Close)

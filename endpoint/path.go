@@ -20,7 +20,7 @@ type Path struct {
 	// Rejected says why each transport that this side ranks higher is not used.
 	Rejected []Rejection
 	// Fallback is true if one of those works on this host and failed with this peer.
-	// That shared memory does not reach another host does not count.
+	// It does not count that the dialer prefers another, or that shared memory does not reach another host.
 	Fallback bool
 }
 
@@ -57,10 +57,12 @@ func (e *Endpoint) pathOf(result *handshake.Result) Path {
 		if t.Name == p.Transport {
 			break
 		}
+		reasons := result.Rejected
 		if t.Err != nil {
-			p.Rejected = append(p.Rejected, Rejection{Transport: t.Name, Reason: t.Err.Error()})
-		} else if i := slices.IndexFunc(result.Rejected, func(r Rejection) bool { return r.Transport == t.Name }); i >= 0 {
-			p.Rejected = append(p.Rejected, result.Rejected[i])
+			reasons = e.unopened
+		}
+		if i := slices.IndexFunc(reasons, func(r Rejection) bool { return r.Transport == t.Name }); i >= 0 {
+			p.Rejected = append(p.Rejected, reasons[i])
 		}
 	}
 	return p
@@ -91,6 +93,9 @@ func (e *Endpoint) logPath(c *Conn) {
 	level := slog.LevelInfo
 	if c.path.Fallback {
 		level = slog.LevelWarn
+	}
+	if !e.config.Logger.Enabled(context.Background(), level) {
+		return
 	}
 	e.config.Logger.Log(context.Background(), level, "weft: connected", "peer", c.peer, "transport", c.path.Transport,
 		"rdma", c.path.RDMA, "rails", len(c.path.Rails), "fallback", c.path.Fallback, "rejected", c.path.Rejected)

@@ -66,9 +66,21 @@ func (h *history) change(transport string, change func(*TransportStats)) {
 		h.transports = map[string]TransportStats{}
 	}
 	t := h.transports[transport]
-	t.Rails = maps.Collect(maps.All(t.Rails)) // copies of the history share nothing that changes
+	if t.Rails == nil {
+		t.Rails = map[string]RailStats{}
+	}
 	change(&t)
 	h.transports[transport] = t
+}
+
+// clone returns a copy that shares nothing.
+func (h *history) clone() history {
+	transports := maps.Clone(h.transports)
+	for name, t := range transports {
+		t.Rails = maps.Clone(t.Rails)
+		transports[name] = t
+	}
+	return history{transports, h.refused}
 }
 
 func (h *history) opened(path Path) {
@@ -121,14 +133,14 @@ func (e *Endpoint) refused(peer net.Addr, cause error) {
 // Stats returns a snapshot. Connections count as they go, so keeping it costs the data path nothing more.
 func (e *Endpoint) Stats() Stats {
 	e.mu.Lock()
-	sum := history{maps.Clone(e.history.transports), e.history.refused}
+	sum := e.history.clone()
 	conns := slices.Collect(maps.Values(e.conns))
 	e.mu.Unlock()
 
 	stats := Stats{Refused: sum.refused, PinnedBytes: mr.Pinned()}
 	stats.Regions, stats.RegionBytes = e.table.Size()
 	for _, t := range e.transports {
-		sum.change(t.Name, func(*TransportStats) {}) // gives the snapshot rails of its own
+		sum.change(t.Name, func(*TransportStats) {}) // lists it even if it is unused
 		if pinning, ok := t.Transport.(driver.Registering); ok {
 			for _, cache := range pinning.Caches() {
 				addCache(&stats.Cache, cache.Stats())
