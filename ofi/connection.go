@@ -21,7 +21,7 @@ func (e *Endpoint) Connect(address Address, data []byte) error {
 				if e.dialled.Swap(true) {
 					return invalid("an endpoint connects only once")
 				}
-				return e.sealed(e.native.Connect(address, data))
+				return e.native.Connect(address, data)
 			})
 		})
 	})
@@ -41,22 +41,10 @@ func (e *Endpoint) Accept(data []byte) error {
 				}
 				delete(e.request.listener.pending, e.request)
 				e.dialled.Store(true)
-				return e.sealed(e.native.Accept(data))
+				return e.native.Accept(data)
 			})
 		})
 	})
-}
-
-// sealed keeps programs that this process starts from inheriting the connection, unless making it gave err.
-func (e *Endpoint) sealed(err error) error {
-	if err != nil || !e.info.isTCP() {
-		return err
-	}
-	name, err := e.native.Name()
-	if bound, ok := Address(name).AddrPort(); ok {
-		keepFromChildren(bound)
-	}
-	return err
 }
 
 // Shutdown ends the connection of a MSG endpoint, whose peer gets EventShutdown.

@@ -20,7 +20,6 @@ type door struct {
 func findDoor(addr netip.AddrPort) (*door, error) {
 	for _, fd := range socketsAt(addr) {
 		if listening, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ACCEPTCONN); listening != 0 {
-			unix.CloseOnExec(fd)
 			return &door{fd, addr}, os.NewSyscallError("setsockopt", unix.SetsockoptTimeval(fd, unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Usec: 1}))
 		}
 	}
@@ -51,13 +50,6 @@ func (d *door) shut(turnAway func()) {
 		if inode(fd) == was {
 			_ = unix.Close(fd) // forgotten
 		}
-	}
-}
-
-// keepFromChildren sets close-on-exec, which the provider omits, on its sockets at addr.
-func keepFromChildren(addr netip.AddrPort) {
-	for _, fd := range socketsAt(addr) {
-		unix.CloseOnExec(fd)
 	}
 }
 

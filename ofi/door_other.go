@@ -12,5 +12,3 @@ type door struct{}
 func findDoor(netip.AddrPort) (*door, error) { return nil, errors.ErrUnsupported }
 
 func (*door) shut(turnAway func()) { turnAway() }
-
-func keepFromChildren(netip.AddrPort) {}

@@ -16,6 +16,7 @@
 
 // load.c
 char *weft_fi_load(void);
+void weft_fi_close_on_exec(void);
 uint32_t weft_fi_version(void);
 int weft_fi_getinfo(uint64_t flags, const struct fi_info *hints, struct fi_info **found);
 struct fi_info *weft_fi_dupinfo(const struct fi_info *info);

@@ -57,9 +57,11 @@ char *weft_fi_load(void) {
 
 	char *complaint = bind_symbols() ? NULL : strdup(dlerror() ?: "a symbol is missing");
 	restore_handlers(handlers);
+	weft_fi_close_on_exec();
 	struct fi_info *providers;
 	// The first query initialises the library: it reads its variables and loads its providers.
 	if (!complaint && weft_fi_getinfo(FI_PROV_ATTR_ONLY, NULL, &providers) == 0) lib.freeinfo(providers);
+	weft_fi_close_on_exec(); // for the providers that this has loaded
 
 	restore_handlers(handlers);
 	if (have_cpus) sched_setaffinity(0, sizeof cpus, cpus);

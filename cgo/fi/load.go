@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"unsafe"
 )
 
@@ -19,7 +20,7 @@ import (
 //
 // The library sees defaults for the variables that are unset. Afterwards the C
 // environment, the signal handlers and the thread's affinity are as they were; Go's
-// environment is never touched.
+// environment is never touched. From then on what the library opens is close-on-exec.
 func Load(defaults map[string]string) (version uint32, err error) {
 	before := Environment()
 	defer func() {
@@ -33,7 +34,10 @@ func Load(defaults map[string]string) (version uint32, err error) {
 	for name, value := range defaults {
 		C.setenv(cString(name), cString(value), 0)
 	}
-	if complaint := C.weft_fi_load(); complaint != nil {
+	syscall.ForkLock.RLock() // the libraries behind it open files while they load
+	complaint := C.weft_fi_load()
+	syscall.ForkLock.RUnlock()
+	if complaint != nil {
 		defer C.free(unsafe.Pointer(complaint))
 		return 0, fmt.Errorf("%s: %w", C.GoString(complaint), errors.ErrUnsupported)
 	}

@@ -7,6 +7,9 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os/exec"
+	"regexp"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,7 +22,7 @@ import (
 	"github.com/weft/weft/test/internal/harness"
 )
 
-var descriptorTests = []func(*Test){firstOpenSurvivesShortage, everyStepUnwinds, acceptUnwinds}
+var descriptorTests = []func(*Test){firstOpenSurvivesShortage, everyStepUnwinds, acceptUnwinds, childrenInheritNothing}
 
 func TestDescriptors(t *testing.T)     { harness.OnHost(t, descriptorTests...) }
 func TestRDMADescriptors(t *testing.T) { harness.OnCards(t, descriptorTests...) }
@@ -154,3 +157,34 @@ func acceptUnwinds(t *Test) {
 		closeCleanly.On(peer, None{})
 	}
 }
+
+// startChildren does so without a pause while connections come and go, so that it also meets
+// a descriptor that is inheritable for only a moment.
+var startChildren = harness.NewStep(func(s *Side) {
+	inherited := func() string {
+		listing, err := exec.Command("find", "/proc/self/fd/", "-printf", `%l\n`).Output()
+		require.NoError(s, err)
+		return regexp.MustCompile(`\d+`).ReplaceAllString(string(listing), "") // its own pipes and its id differ
+	}
+	before := inherited()
+	var done atomic.Bool
+	s.Together(2, func(s *Side, i int) {
+		if i == 0 {
+			for !done.Load() {
+				require.Equal(s, before, inherited())
+			}
+			return
+		}
+		defer done.Store(true)
+		s.Open(Config{})
+		addr := s.Listen()
+		for range rounds(100, 5, 2) {
+			near, far := s.Dial(addr), s.Accept()
+			require.NoError(s, near.Put(s.Ctx, s.Alloc(256*kib, mr.RemoteWrite).Remote(), make([]byte, 256*kib)))
+			require.Equal(s, before, inherited())
+			require.NoError(s, errors.Join(near.Close(), far.Close()))
+		}
+	})
+})
+
+func childrenInheritNothing(t *Test) { startChildren.On(t.Spawn(harness.Process{Fresh: true}), None{}) }
