@@ -72,7 +72,8 @@ func deviceOf(info driver.Info) Device {
 }
 
 // Discover returns the transports that config allows, best first: each with its devices,
-// or with the reason why it cannot be used. It is what Open would find.
+// or with the reason why it cannot be used. It is what Open would find. A card's transport that
+// config does not name is probed, and its library loaded, only if sysfs shows such a card.
 func Discover(config Config) ([]Transport, error) {
 	e := &Endpoint{config: config}
 	err := e.probe(openerOf)
@@ -101,7 +102,12 @@ func (e *Endpoint) probe(openerOf func(name string) opener) error {
 			continue
 		}
 		found := Transport{Name: name}
-		found.Devices, found.Err = e.openTransport(name, openerOf(name))
+		if len(e.config.Transports) == 0 {
+			found.Err = checkHardware(classFolder, name)
+		}
+		if found.Err == nil {
+			found.Devices, found.Err = e.openTransport(name, openerOf(name))
+		}
 		e.found = append(e.found, found)
 	}
 	return nil

@@ -54,10 +54,14 @@ var settingsOf = harness.NewFunc(func(s *Side, _ None) settings {
 
 var nativeLibraries = regexp.MustCompile(`lib(fabric|ibverbs|rdmacm|cuda)\.so`)
 
-var holdsNothing = harness.NewStep(func(s *Side) {
+func loadedLibraries(s *Side) []string {
 	mapped, err := os.ReadFile("/proc/self/maps")
 	require.NoError(s, err)
-	require.Empty(s, nativeLibraries.FindString(string(mapped)))
+	return nativeLibraries.FindAllString(string(mapped), -1)
+}
+
+var holdsNothing = harness.NewStep(func(s *Side) {
+	require.Empty(s, loadedLibraries(s))
 	require.Empty(s, harness.Leaks())
 })
 
@@ -99,6 +103,31 @@ func waitersHoldNoThreads(t *Test) {
 	woken()
 }
 
+var openAsDefault = harness.NewStep(func(s *Side) {
+	for _, transport := range s.Open(Config{AllTransports: true}).Transports() {
+		if transport.Name != "shm" && transport.Name != "socket" {
+			require.ErrorContains(s, transport.Err, "not probed", transport.Name)
+		}
+	}
+	s.Dial(s.Listen())
+	s.Alloc(mib, harness.Everything)
+	require.Empty(s, loadedLibraries(s))
+
+	if harness.Cgo {
+		s.Open(Config{Transports: []string{"ofi/tcp"}})
+		require.Contains(s, loadedLibraries(s), "libfabric.so")
+	}
+})
+
+func TestLibrariesLoadOnDemand(t *testing.T) {
+	for _, class := range []string{"infiniband", "cxi"} {
+		if cards, _ := os.ReadDir("/sys/class/" + class); len(cards) > 0 {
+			t.Skip("this host has a card")
+		}
+	}
+	openAsDefault.On(harness.Begin(t, "socket").Spawn(harness.Process{Fresh: true}), None{})
+}
+
 func TestMissingLibraries(t *testing.T) { harness.On(t, harness.Only("socket"), worksWithoutLibraries) }
 
 var openWithoutLibraries = harness.NewStep(func(s *Side) {
@@ -135,6 +164,6 @@ func worksWithoutLibraries(t *Test) {
 	path = peer.Accept()
 	require.Equal(t, "socket", path.Transport)
 	require.Equal(t, "verbs", path.Rejected[1].Transport)
-	require.Regexp(t, "libibverbs|CGO_ENABLED", path.Rejected[1].Reason)
+	require.Regexp(t, "not probed|libibverbs|CGO_ENABLED", path.Rejected[1].Reason)
 	t.Works(peer)
 }

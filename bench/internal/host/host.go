@@ -20,6 +20,7 @@ import (
 type Transport struct {
 	Name    string   `json:"transport"`
 	Usable  bool     `json:"usable"`
+	ByName  bool     `json:"only_by_name,omitempty"`
 	Reason  string   `json:"reason,omitempty"`
 	Devices []Device `json:"devices"`
 }
@@ -40,8 +41,23 @@ type Fact struct {
 	Value string `json:"value"`
 }
 
-// Transports returns those that config allows, best first, usable or not.
+// Transports returns those that config allows, best first, usable or not. If it names
+// none, they are followed by ofi/tcp, which a program gets only by name.
 func Transports(config endpoint.Config) ([]Transport, error) {
+	transports, err := discover(config)
+	if err != nil || len(config.Transports) > 0 {
+		return transports, err
+	}
+	config.Transports = []string{"ofi/tcp"}
+	named, err := discover(config)
+	for _, t := range named {
+		t.ByName = true
+		transports = append(transports, t)
+	}
+	return transports, err
+}
+
+func discover(config endpoint.Config) ([]Transport, error) {
 	found, err := endpoint.Discover(config)
 	var transports []Transport
 	for _, f := range found {
@@ -119,6 +135,9 @@ func TransportTable(transports []Transport) *report.Table {
 			state = "usable"
 			if slices.ContainsFunc(t.Devices, func(d Device) bool { return d.RDMA }) {
 				state += ", RDMA"
+			}
+			if t.ByName {
+				state += ", only by name"
 			}
 		}
 		table.Add(t.Name, state)
