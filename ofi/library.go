@@ -50,6 +50,9 @@ func load() (Version, error) {
 func loadVariables() map[string]string {
 	// Debian's build links a library that would take six signals from Go.
 	variables := map[string]string{"IPATH_NO_BACKTRACE": "1"}
+	// In 2.x each domain of tcp would clear 16 MiB for unexpected messages. With this it
+	// allocates room for one when it comes.
+	variables["FI_TCP_MAX_RX_SIZE"] = "128"
 	// verbs;ofi_rxm sizes one queue for 1024 peers, which is more than Soft-RoCE, the
 	// only device with a parent attribute, can create.
 	if soft, _ := filepath.Glob("/sys/class/infiniband/*/parent"); len(soft) > 0 {

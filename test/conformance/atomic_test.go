@@ -72,12 +72,12 @@ var contend = harness.NewFunc(func(s *Side, word mr.Remote) []uint64 {
 
 // atomicsHoldAcrossPaths has a peer on the test's transport, one on each other, and the word's owner.
 func atomicsHoldAcrossPaths(t *Test) {
-	t.Open(Config{AllTransports: true})
-	addr, region := t.Listen(), t.Alloc(8, mr.RemoteAtomic)
 	paths := harness.HostTransports()
 	if harness.IsCard(t.Transport) {
 		paths = append(harness.CardTransports(), "socket")
 	}
+	t.Open(Config{Transports: paths})
+	addr, region := t.Listen(), t.Alloc(8, mr.RemoteAtomic)
 	var peers []*harness.Peer
 	for _, path := range append(paths, t.Transport) {
 		peer := t.Spawn(harness.Process{})

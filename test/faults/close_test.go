@@ -126,7 +126,7 @@ func exitWithTrafficRunning(t *Test) {
 var races = flag.Int("races", harness.Scale(10_000, 40), "how often Close races with a peer's death, on all transports together")
 
 // raceShares are percentages, by how cheap a connection is. Most of the code that races is shared.
-var raceShares = map[string]int{"socket": 55, "ofi/tcp": 15, "shm": 30, "verbs": 50, "ofi/verbs": 50}
+var raceShares = map[string]int{"socket": 60, "shm": 37, "ofi/tcp": 2, harness.Datagrams: 1, "verbs": 50, "ofi/verbs": 50}
 
 // closeRacesWithDeath has many connections to each process that it kills. Their Closes are spread
 // around the kill, so that each stage of a close meets each stage of noticing the death.

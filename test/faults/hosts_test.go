@@ -20,7 +20,7 @@ import (
 
 func TestHosts(t *testing.T) {
 	harness.NeedNamespaces(t)
-	harness.On(t, harness.Only("ofi/tcp", "socket"), overIPv4, overIPv6, interfacesFollowTheRoute)
+	harness.On(t, harness.Only("ofi/tcp", harness.Datagrams, "socket"), overIPv4, overIPv6, interfacesFollowTheRoute)
 	harness.On(t, harness.Only("socket"), changedAddressesAreSeen)
 }
 

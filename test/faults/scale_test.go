@@ -20,7 +20,7 @@ func TestRDMAScale(t *testing.T) { harness.OnCards(t, scaleTests...) }
 const echoSize = 4 * kib
 
 func echoServer(s *Side) (server *harness.Peer, addr string) {
-	server = s.Spawn(harness.Process{Fresh: true})
+	server = s.Spawn(harness.Process{Fresh: true, Env: []string{"MALLOC_MMAP_THRESHOLD_=131072"}}) // so that C gives back what is freed
 	server.Open(Config{})
 	addr = server.Listen()
 	server.ServeEchoes(echoSize)
@@ -40,6 +40,9 @@ func roundTrip(s *Side, conn *endpoint.Conn, seed Seed) {
 func connectionsComeAndGo(t *Test) {
 	server, addr := echoServer(t.Side)
 	cycles := rounds(5000, 300, 10)
+	if harness.ByName(t.Transport) { // each opens a domain
+		cycles = rounds(1000, 40, 10)
+	}
 	cycle := func(times int) {
 		for seed := range Seed(times) {
 			conn := t.Dial(addr)
@@ -53,20 +56,20 @@ func connectionsComeAndGo(t *Test) {
 	var after harness.Footprint
 	t.Eventually("the server has no more descriptors and goroutines than before", func() bool {
 		after = server.Footprint()
-		return after.Descriptors <= before.Descriptors+hubDescriptors && after.Goroutines <= before.Goroutines
+		return after.Descriptors <= before.Descriptors && after.Goroutines <= before.Goroutines
 	})
 	if !harness.Instrumented {
 		require.Less(t, after.Resident-before.Resident, 24*mib)
 	}
 }
 
-// hubDescriptors allows for the few domains that ofi/tcp opens when connections overlap, and keeps.
-const hubDescriptors = 16
-
 // crowd is the number of peers at once. Each on a card takes queues and buffers of its own.
 func crowd(transport string) int {
 	if harness.IsCard(transport) {
 		return rounds(300, 50, 20)
+	}
+	if harness.ByName(transport) { // each has a domain too
+		return rounds(100, 20, 20)
 	}
 	return 1000
 }

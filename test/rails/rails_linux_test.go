@@ -13,7 +13,7 @@ import (
 )
 
 func TestLinks(t *testing.T) {
-	harness.On(t, harness.Only("ofi/tcp", "socket"), eachLinkFailsInTurn, allLinksFail)
+	harness.On(t, harness.Only("ofi/tcp", harness.Datagrams, "socket"), eachLinkFailsInTurn, allLinksFail)
 }
 
 func TestRDMATwoCards(t *testing.T) {

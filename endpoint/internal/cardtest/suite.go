@@ -265,5 +265,5 @@ func (s Subject) registrar(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, s.Addr, again[0].Info().Addr.Addr())
 	require.True(t, e.Card.Registrar() == again[0].Registrar())
-	require.True(t, e.Card.Registrar() == e.Queue.Registrar())
+	require.True(t, e.Card.Registrar() == nil || e.Card.Registrar() == e.Queue.Registrar())
 }

@@ -12,12 +12,13 @@ type card struct {
 	info      driver.Info
 	offer     *ofi.Info
 	traits    traits
+	source    ofi.Address // its address with any free port; nil if it is not on IP
 	resources unwind.Stack
 	fabric    *ofi.Fabric
 	domain    *ofi.Domain
 }
 
-// open runs under the transport's lock.
+// open runs under the transport's lock, if queues share the card.
 func (c *card) open() (err error) {
 	if c.domain != nil {
 		return nil

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net/netip"
 	"syscall"
 
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -40,16 +39,11 @@ func (q *queue) prepare(setup driver.Setup) (err error) {
 	if q.events, err = c.fabric.OpenEQ(ofi.EQConfig{}); q.resources.Keep(q.events, err) != nil || setup.Dialer {
 		return err
 	}
-	if q.listener, err = c.fabric.Listen(q.source(), q.events); q.resources.Keep(q.listener, err) != nil {
+	if q.listener, err = c.fabric.Listen(c.source, q.events); q.resources.Keep(q.listener, err) != nil {
 		return err
 	}
 	q.address, err = q.listener.Name()
 	return err
-}
-
-// source returns the card's address with any free port, or nil if it is not on IP.
-func (q *queue) source() ofi.Address {
-	return ofi.IPAddress(netip.AddrPortFrom(q.card.info.Addr.Addr(), 0))
 }
 
 func (q *queue) prepareDatagrams() (err error) {

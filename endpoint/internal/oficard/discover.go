@@ -16,8 +16,11 @@ import (
 
 // traits are what a provider's Info does not tell.
 type traits struct {
-	// hardware means that its domains are cards rather than network interfaces.
-	hardware bool
+	// onSockets means that it runs on the kernel's sockets, and its domains are network interfaces.
+	onSockets bool
+	// stuckDescriptor means that a completion queue's descriptor may stay readable for good after
+	// the first completion, as in libfabric 1.17, and that any of a domain's shows all its sockets.
+	stuckDescriptor bool
 	// oneSided means that the card does reads and writes itself, and enforces their keys.
 	// Other providers only carry messages, and the target's progress loop does the rest.
 	oneSided bool
@@ -26,6 +29,8 @@ type traits struct {
 	// shmSwitch names the variable that must be 0 to keep it from using the shm provider within
 	// a host. There a receiver may copy from a buffer after its sender has closed the endpoint.
 	shmSwitch string
+	// maxSend, unless zero, bounds a send below what the provider allows.
+	maxSend int
 	// declined are registration modes not to offer.
 	declined ofi.MRMode
 	types    []ofi.EndpointType // in order of preference
@@ -35,15 +40,22 @@ func traitsOf(provider string) traits {
 	connected, datagram := []ofi.EndpointType{ofi.MSG}, []ofi.EndpointType{ofi.RDM}
 	switch provider {
 	case "verbs":
-		return traits{hardware: true, oneSided: true, flushByRead: true, types: connected}
+		return traits{oneSided: true, flushByRead: true, types: connected}
 	case "cxi": // keys of its own choosing are cached, and may outlive their region
-		return traits{hardware: true, oneSided: true, declined: ofi.MRProvKey, types: datagram}
+		return traits{oneSided: true, declined: ofi.MRProvKey, types: datagram}
 	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU
-		return traits{hardware: true, shmSwitch: "FI_EFA_ENABLE_SHM_TRANSFER", types: datagram}
+		return traits{shmSwitch: "FI_EFA_ENABLE_SHM_TRANSFER", types: datagram}
 	case "sockets": // each of its listeners would cost two more threads
-		return traits{types: datagram}
+		return traits{onSockets: true, types: datagram}
+	case "tcp", "net":
+		return traits{onSockets: true, stuckDescriptor: true, types: connected}
 	}
-	return traits{types: append(connected, datagram...)}
+	core, layer, _ := strings.Cut(provider, ";")
+	t := traits{onSockets: slices.Contains([]string{"tcp", "net", "udp"}, core), types: append(connected, datagram...)}
+	if layer == "ofi_rxm" { // it registers the buffer of a larger send, and keeps that for good if closed meanwhile
+		t.maxSend = 16 << 10
+	}
+	return t
 }
 
 // checkRoute refuses a peer that the provider cannot serve safely.
@@ -55,6 +67,16 @@ func (t traits) checkRoute(route driver.Route) error {
 	return nil
 }
 
+// sendFlags make a send finish only once the peer has it. A card needs none for that, but a
+// provider on sockets would settle for its own kernel, which discards what it has not yet sent
+// if a credit reaches the socket after this process has exited.
+func (t traits) sendFlags() ofi.OpFlags {
+	if t.onSockets {
+		return ofi.TransmitComplete
+	}
+	return 0
+}
+
 // queries returns what to ask the provider for, best first.
 func (t traits) queries(provider string, kind ofi.EndpointType) []ofi.Query {
 	q := ofi.Query{Provider: provider, Type: kind, Caps: ofi.CapTagged, Order: ofi.OrderSAS, MRMode: ofi.MRAll &^ t.declined}
@@ -63,12 +85,14 @@ func (t traits) queries(provider string, kind ofi.EndpointType) []ofi.Query {
 		q.Caps, q.MRMode = ofi.CapMsg, q.MRMode&^ofi.MREndpoint
 	}
 	switch {
-	case t.oneSided && t.flushByRead:
+	case !t.oneSided: // a layered provider passes the level on only if it is asked for here
+		q.Completion = t.sendFlags()
+	case t.flushByRead:
 		q.Caps, q.Order = q.Caps|ofi.CapRMA, q.Order|ofi.OrderRAW
-	case t.oneSided:
+	default:
 		q.Caps, q.Completion = q.Caps|ofi.CapRMA, ofi.DeliveryComplete
 	}
-	if !t.hardware || !t.oneSided { // only reads and writes touch GPU memory
+	if !t.oneSided { // only reads and writes touch GPU memory
 		return []ofi.Query{q}
 	}
 	withGPU := q

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -78,12 +79,41 @@ func TestContractOnSoftwareProviders(t *testing.T) {
 		provider string
 		traits   traits
 	}{
-		"connected":            {"tcp", traitsOf("tcp")},
-		"sockets":              {"sockets", traitsOf("sockets")},
-		"datagrams as on efa":  {"tcp;ofi_rxm", traits{types: traitsOf("efa").types}},
-		"one-sided, as on cxi": {"tcp;ofi_rxm", traits{oneSided: true, types: traitsOf("cxi").types}},
+		"connected":                {tcpProvider(), traitsOf("tcp")},
+		"sockets":                  {"sockets", traitsOf("sockets")},
+		"datagrams":                {"tcp;ofi_rxm", traitsOf("tcp;ofi_rxm")},
+		"shared domain, as on efa": {"tcp;ofi_rxm", traits{types: traitsOf("efa").types}},
+		"one-sided, as on cxi":     {"tcp;ofi_rxm", traits{oneSided: true, types: traitsOf("cxi").types}},
 	} {
 		t.Run(name, subject(test.provider, test.traits, loopback).Run)
+	}
+}
+
+func TestASendFinishesOnlyOnceThePeerHasIt(t *testing.T) {
+	needLibrary(t)
+	for _, provider := range []string{tcpProvider(), "tcp;ofi_rxm"} {
+		for _, size := range []int{1, 8192} { // injected or not
+			p := subject(provider, traitsOf(provider), loopback).Connect(t, size)
+			require.NoError(t, p.Listener.Queue.Receive([]driver.Request{p.Listener.Request(driver.Send, 0, size)}))
+			_, err := p.Dialer.Queue.Post([]driver.Request{p.Dialer.Request(driver.Send, 0, size)})
+			require.NoError(t, err)
+			for range 20 {
+				finished, _, err := p.Dialer.Queue.Poll(nil)
+				require.NoError(t, err)
+				require.Zero(t, finished, "%s, %d bytes: the peer has not polled", provider, size)
+				time.Sleep(time.Millisecond)
+			}
+			p.Until(func() bool { return p.Dialer.Finished == 1 && len(p.Listener.Sizes) == 1 })
+		}
+	}
+}
+
+func TestAPeerOnSocketsNamesOnlyAPort(t *testing.T) {
+	needLibrary(t)
+	for _, provider := range []string{tcpProvider(), "tcp;ofi_rxm"} {
+		dialer := subject(provider, traitsOf(provider), loopback).NewEnd(t, driver.Setup{Dialer: true}, 8)
+		elsewhere := ofi.IPAddress(netip.MustParseAddrPort("127.0.0.2:0"))
+		require.ErrorContains(t, dialer.Queue.Connect(rdmatest.Patience(t), elsewhere), "is not valid")
 	}
 }
 

@@ -39,47 +39,66 @@ type queue struct {
 	polls     uint
 
 	transmits, receives *cardkit.Window
-	kinds               [3]ofi.OpKind // by driver.Opcode
+	kinds               [3]ofi.OpKind  // by driver.Opcode
+	flags               [3]ofi.OpFlags // likewise
 	receiveKind         ofi.OpKind
-	writeFlags          ofi.OpFlags
 	ops                 []ofi.Op
 	completions         [32]ofi.Completion
 	err                 error
 }
 
-func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue, err error) {
+func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (driver.Queue, error) {
 	if err := c.traits.checkRoute(setup.Route); err != nil {
 		return nil, err
 	}
+	q := &queue{}
+	if err := q.open(c, setup, depth); err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+// open releases all of q's resources if it fails.
+func (q *queue) open(c *card, setup driver.Setup, depth driver.Depth) (err error) {
+	defer q.resources.CloseIf(&err)
 	offer := c.offer
 	depth = driver.Depth{Transmit: max(min(depth.Transmit, offer.TxSize), 1), Receive: max(min(depth.Receive, offer.RxSize), 1)}
-	q := &queue{
-		card:      c,
-		limits:    driver.QueueLimits{Depth: depth, MaxSend: min(offer.MaxMessage, math.MaxInt32), WriteNeedsRead: c.traits.flushByRead},
-		transmits: cardkit.NewWindow(depth.Transmit, int64(offer.MaxMessage)),
-		receives:  cardkit.NewWindow(depth.Receive, math.MaxInt32),
-		kinds:     [3]ofi.OpKind{driver.Send: ofi.OpSend, driver.Write: ofi.OpWrite, driver.Read: ofi.OpRead},
-		ops:       make([]ofi.Op, max(depth.Transmit, depth.Receive)),
-	}
+	q.card = c
+	q.limits = driver.QueueLimits{Depth: depth, MaxSend: min(offer.MaxMessage, cmp.Or(c.traits.maxSend, math.MaxInt32)), WriteNeedsRead: c.traits.flushByRead}
+	q.transmits, q.receives = cardkit.NewWindow(depth.Transmit, int64(offer.MaxMessage)), cardkit.NewWindow(depth.Receive, math.MaxInt32)
+	q.kinds = [3]ofi.OpKind{driver.Send: ofi.OpSend, driver.Write: ofi.OpWrite, driver.Read: ofi.OpRead}
+	q.ops = make([]ofi.Op, max(depth.Transmit, depth.Receive))
 	if q.receiveKind = ofi.OpRecv; offer.Type == ofi.RDM {
 		q.kinds[driver.Send], q.receiveKind = ofi.OpSendTagged, ofi.OpRecvTagged
 	}
-	if !c.traits.flushByRead {
-		q.writeFlags = ofi.DeliveryComplete
+	if q.flags[driver.Send] = c.traits.sendFlags(); !c.traits.flushByRead {
+		q.flags[driver.Write] = ofi.DeliveryComplete
 	}
-	defer q.resources.CloseIf(&err)
-	if q.cq, err = c.domain.OpenCQ(ofi.CQConfig{Size: depth.Transmit + depth.Receive}); q.resources.Keep(q.cq, err) != nil {
-		return nil, err
+	config := ofi.CQConfig{Size: depth.Transmit + depth.Receive, PollOnly: c.traits.stuckDescriptor}
+	if q.cq, err = c.domain.OpenCQ(config); q.resources.Keep(q.cq, err) != nil {
+		return err
 	}
 	if err := q.prepare(setup); err != nil {
-		return nil, err
+		return err
+	}
+	q.retry = time.AfterFunc(math.MaxInt64, q.watch.Ring)
+	return q.findDescriptors()
+}
+
+func (q *queue) findDescriptors() error {
+	if q.card.traits.stuckDescriptor {
+		// The domain is this queue's alone, so nothing happens in it without news on a socket.
+		unused, err := q.card.domain.OpenCQ(ofi.CQConfig{Size: 1})
+		if q.resources.Keep(unused, err) == nil {
+			q.addDescriptor(unused.Descriptor())
+		}
+		return err
 	}
 	q.addDescriptor(q.cq.Descriptor())
 	if q.events != nil {
 		q.addDescriptor(q.events.Descriptor())
 	}
-	q.retry = time.AfterFunc(math.MaxInt64, q.watch.Ring)
-	return q, nil
+	return nil
 }
 
 func (q *queue) addDescriptor(fd int, ok bool) {
@@ -138,12 +157,9 @@ func (q *queue) flushTransmits() {
 	for i := range ops {
 		op := &ops[i]
 		piece := q.transmits.Piece(op.ID)
-		op.Kind, op.Flags, op.Remote = q.kinds[piece.Op], 0, ofi.Remote{Addr: piece.RemoteAddr, Key: piece.RemoteKey}
-		switch {
-		case piece.Op == driver.Write:
-			op.Flags = q.writeFlags
-		case piece.Op == driver.Send && int(piece.Len) <= q.card.offer.InjectSize && !piece.OnGPU:
-			op.Flags = ofi.Inject
+		op.Kind, op.Flags, op.Remote = q.kinds[piece.Op], q.flags[piece.Op], ofi.Remote{Addr: piece.RemoteAddr, Key: piece.RemoteKey}
+		if piece.Op == driver.Send && int(piece.Len) <= q.card.offer.InjectSize && !piece.OnGPU {
+			op.Flags |= ofi.Inject
 		}
 	}
 	q.post(q.transmits, ops)
@@ -246,6 +262,9 @@ func waiting(w *cardkit.Window) bool {
 }
 
 func (q *queue) maySleep() bool {
+	if q.card.traits.stuckDescriptor {
+		return true
+	}
 	safe, err := q.cq.TryWait()
 	if safe && q.events != nil {
 		safe, err = q.events.TryWait()

@@ -1,7 +1,6 @@
-// Package oficard is the driver for libfabric's providers of cards: verbs, efa, cxi, and any
-// other that has no driver of its own. Each queue is one endpoint, so that closing it gives
-// every buffer back. That is a connected endpoint where the provider has them, and
-// otherwise a reliable datagram endpoint with a single peer.
+// Package oficard is the driver for libfabric: verbs, efa, cxi, tcp and any other provider.
+// Each queue is one endpoint, so that closing it gives every buffer back. That is a connected
+// endpoint where the provider has them, and otherwise a reliable datagram endpoint with a single peer.
 package oficard
 
 import (
@@ -27,15 +26,29 @@ type transport struct {
 }
 
 // Open returns the transport over the named provider, or the reason why it cannot work here.
-// The provider's devices and addresses are those that it had at this moment.
+// Its cards and their addresses are those that the provider had at this moment.
 func Open(provider string, options driver.Options) (driver.Cards, error) {
+	if provider == "tcp" {
+		provider = tcpProvider()
+	}
 	return open(provider, traitsOf(provider), options)
+}
+
+// tcpProvider returns the name of today's TCP provider, which had another for one release.
+func tcpProvider() string {
+	if version, err := ofi.LibraryVersion(); err == nil && !version.AtLeast(1, 18) {
+		return "net"
+	}
+	return "tcp"
 }
 
 func open(provider string, traits traits, options driver.Options) (driver.Cards, error) {
 	all, err := discover(provider, traits)
 	if err != nil {
 		return nil, err
+	}
+	if traits.onSockets {
+		return openOnInterfaces(all[0].Card, options)
 	}
 	t := &transport{names: options.Devices, all: all}
 	if _, err := t.Cards(driver.Route{}); err != nil {
@@ -54,15 +67,6 @@ func (t *transport) Cards(route driver.Route) (cards []driver.Card, reasons erro
 	slices.SortStableFunc(all, func(a, b cardkit.Candidate[*card]) int {
 		return cardkit.Suitability(b.Info.Addr.Addr(), route.Local) - cardkit.Suitability(a.Info.Addr.Addr(), route.Local)
 	})
-	if len(t.names) == 0 && route.Local.IsValid() {
-		// Over mere interfaces, data follows the handshake's route.
-		all = slices.DeleteFunc(all, func(c cardkit.Candidate[*card]) bool {
-			return c.Listens && !c.Card.traits.hardware && c.Info.Addr.Addr() != route.Local.Unmap()
-		})
-		if len(all) == 0 {
-			return nil, fmt.Errorf("the provider offers nothing on %v", route.Local)
-		}
-	}
 	chosen, reasons := cardkit.Choose(all, t.names, route)
 	for _, c := range chosen {
 		if err := c.Card.open(); err != nil {
@@ -101,6 +105,10 @@ func hostAddress(addr netip.Addr) (netip.Prefix, string) {
 	return netip.PrefixFrom(addr, addr.BitLen()), ""
 }
 
+func dialect(info *ofi.Info) string {
+	return fmt.Sprintf("ofi/%s %v, protocol %d version %d", info.Provider, info.Type, info.Protocol, info.ProtocolVersion)
+}
+
 func candidate(info *ofi.Info, traits traits, native driver.Ops) cardkit.Candidate[*card] {
 	if info.IWARP() { // a read's destination must be open to remote writes, which nobody has granted
 		native &^= driver.Get
@@ -108,7 +116,7 @@ func candidate(info *ofi.Info, traits traits, native driver.Ops) cardkit.Candida
 	c := cardkit.Candidate[*card]{Routable: true, Info: driver.Info{
 		Name:    info.Domain,
 		Detail:  fmt.Sprintf("provider %s %v, %v endpoints", info.Provider, info.ProviderVersion, info.Type),
-		Dialect: fmt.Sprintf("ofi/%s %v, protocol %d version %d", info.Provider, info.Type, info.Protocol, info.ProtocolVersion),
+		Dialect: dialect(info),
 		Speed:   int64(info.LinkSpeed), NUMA: numaNode(info.Domain), Native: native,
 	}}
 	if source, onIP := info.Source.AddrPort(); onIP {
@@ -121,6 +129,6 @@ func candidate(info *ofi.Info, traits traits, native driver.Ops) cardkit.Candida
 			c.Info.Dialect += ", over IPv6"
 		}
 	}
-	c.Card = &card{info: c.Info, offer: info, traits: traits}
+	c.Card = &card{info: c.Info, offer: info, traits: traits, source: ofi.IPAddress(netip.AddrPortFrom(c.Info.Addr.Addr(), 0))}
 	return c
 }

@@ -24,7 +24,7 @@ var listHeld = NewFunc(func(*Side, None) string { return fmt.Sprint(held()) })
 
 func leaksAreSeen(t *Test) {
 	_, peer := t.Pair(Config{})
-	want := map[string][]string{"socket": {"socket:["}, "ofi/tcp": {"native handles"}, "shm": {"mapping", "socket:["}}
+	want := map[string][]string{"socket": {"socket:["}, "ofi/tcp": {"native handles"}, Datagrams: {"native handles"}, "shm": {"mapping", "socket:["}}
 	for _, kind := range append(want[t.Transport], "goroutine ", "descriptor ") {
 		require.Contains(t, listHeld.On(peer, None{}), kind)
 	}

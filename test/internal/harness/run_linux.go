@@ -45,12 +45,18 @@ func Within(promised time.Duration) time.Duration {
 	return promised + Scale(3*time.Second, 6*time.Second)
 }
 
+// Datagrams is a provider that has only RDM endpoints, and so takes efa's and cxi's path through the driver.
+const Datagrams = "ofi/tcp;ofi_rxm"
+
+// ByName reports whether transport is used only by endpoints that list it.
+func ByName(transport string) bool { return transport == "ofi/tcp" || transport == Datagrams }
+
 // HostTransports lists the chosen transports that need no card.
 func HostTransports() []string {
 	if !Cgo {
 		return chosen("shm", "socket")
 	}
-	return chosen("shm", "ofi/tcp", "socket")
+	return chosen("shm", "ofi/tcp", Datagrams, "socket")
 }
 
 // CardTransports lists the chosen transports that need a card.
@@ -74,10 +80,11 @@ func Main(run func() int) {
 	if os.Getenv(peerVariable) != "" {
 		os.Exit(servePeer())
 	}
-	if known := len(chosen("shm", "ofi/tcp", "socket", "verbs", "ofi/verbs")); known < len(wantedTransports()) {
-		fmt.Fprintf(os.Stderr, "WEFT_TRANSPORTS is %q: choose among shm, ofi/tcp, socket, verbs and ofi/verbs\n", wantedTransports())
+	if known := len(chosen("shm", "ofi/tcp", Datagrams, "socket", "verbs", "ofi/verbs")); known < len(wantedTransports()) {
+		fmt.Fprintf(os.Stderr, "WEFT_TRANSPORTS is %q: choose among shm, ofi/tcp, %s, socket, verbs and ofi/verbs\n", wantedTransports(), Datagrams)
 		os.Exit(2)
 	}
+	_ = os.Setenv("FI_OFI_RXM_MSG_RX_SIZE", "128") // or each connection on Datagrams clears 50 MiB more
 	isolate()
 	if parallel := flag.Lookup("test.parallel"); parallel != nil { // many tests mostly wait
 		_ = parallel.Value.Set(Scale("4", "2")) // the command line is parsed later, and wins

@@ -58,7 +58,8 @@ func newSide(ctx context.Context, t TB, transport string) *Side {
 }
 
 // Config is as much of endpoint.Config as can be sent to a peer. Without Transports it has
-// the test's transport; with AllTransports it has the library's default.
+// the test's transport; with AllTransports it has the library's default, or all of the
+// host's if that leaves the test's out.
 type Config struct {
 	Transports, Devices []string
 	AllTransports       bool
@@ -74,6 +75,9 @@ var Impatient = Config{PeerTimeout: Scale(3*time.Second, 5*time.Second)}
 func (s *Side) Expand(c Config) endpoint.Config {
 	if c.Transports == nil && !c.AllTransports {
 		c.Transports = []string{s.Transport}
+	}
+	if c.AllTransports && ByName(s.Transport) {
+		c.Transports = HostTransports()
 	}
 	return endpoint.Config{
 		Transports: c.Transports, Devices: c.Devices, RequireRDMA: c.RequireRDMA, PeerTimeout: c.PeerTimeout, EarlyBytes: c.EarlyBytes,
