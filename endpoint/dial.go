@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
+	"os"
 	"syscall"
 
 	"github.com/weft/weft/endpoint/internal/handshake"
@@ -26,13 +28,17 @@ func (e *Endpoint) dial(ctx context.Context, addr string, stream bool) (*Conn, e
 	defer e.tasks.Done()
 	attempt, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(e.life, func() { cancel(net.ErrClosed) })()
 
-	raw, err := (&net.Dialer{Timeout: e.config.PeerTimeout, KeepAlive: noKeepAlive}).DialContext(attempt, "tcp", addr)
+	stop := e.cancelInTime(cancel)
+	raw, err := e.dialTCP(attempt, addr)
+	stop()
 	var c *Conn
 	if err == nil {
+		defer e.cancelInTime(cancel)()
 		host, _, _ := net.SplitHostPort(addr)
-		c, err = e.connect(attempt, raw.(*net.TCPConn), handshake.Config{Dialer: true, Host: host, Stream: stream})
+		c, err = e.connect(attempt, raw, handshake.Config{Dialer: true, Host: host, Stream: stream})
+	} else if attempt.Err() != nil {
+		err = fmt.Errorf("no answer within %v: %w", e.config.PeerTimeout, os.ErrDeadlineExceeded)
 	}
 	switch {
 	case err == nil:
@@ -45,4 +51,22 @@ func (e *Endpoint) dial(ctx context.Context, addr string, stream bool) (*Conn, e
 		return nil, fmt.Errorf("%w: start a listener there, or check the address", err)
 	}
 	return nil, err
+}
+
+// cancelInTime calls cancel after PeerTimeout, or when the endpoint closes, unless it is stopped.
+func (e *Endpoint) cancelInTime(cancel context.CancelCauseFunc) (stop func() bool) {
+	timeout := e.timeouts.Start()
+	return context.AfterFunc(timeout, func() { cancel(context.Cause(timeout)) })
+}
+
+func (e *Endpoint) dialTCP(ctx context.Context, addr string) (*net.TCPConn, error) {
+	dialer := net.Dialer{KeepAlive: noKeepAlive}
+	if _, err := netip.ParseAddrPort(addr); err != nil {
+		dialer.Timeout = e.config.PeerTimeout // which package net divides among a name's addresses
+	}
+	raw, err := dialer.DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	return raw.(*net.TCPConn), nil
 }

@@ -25,7 +25,8 @@ type Endpoint struct {
 
 	life      context.Context // ends handshakes
 	endLife   context.CancelCauseFunc
-	tasks     sync.WaitGroup // handshakes, accept loops and sessions
+	timeouts  *handshake.Timeouts // of dials
+	tasks     sync.WaitGroup      // handshakes, accept loops and sessions
 	closeOnce sync.Once
 
 	mu        sync.Mutex
@@ -54,6 +55,7 @@ func open(config Config, openerOf func(name string) opener) (_ *Endpoint, err er
 	e.table = registry.NewTable(e.registrars()...)
 	e.resources.Push(e.table.Close)
 	e.life, e.endLife = context.WithCancelCause(context.Background())
+	e.timeouts = handshake.NewTimeouts(e.life, e.config.PeerTimeout)
 	e.resources.Push(e.stop)
 	return e, nil
 }

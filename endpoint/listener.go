@@ -30,6 +30,7 @@ type Listener struct {
 	side      handshake.Config
 	life      context.Context
 	endLife   context.CancelCauseFunc
+	timeouts  *handshake.Timeouts
 	tasks     sync.WaitGroup
 	closeOnce sync.Once
 	backlog   chan *Conn
@@ -66,6 +67,7 @@ func (e *Endpoint) listen(addr string, stream bool) (*Listener, error) {
 		return nil, errors.Join(net.ErrClosed, tcp.Close())
 	}
 	l.life, l.endLife = context.WithCancelCause(e.life)
+	l.timeouts = handshake.NewTimeouts(l.life, e.config.PeerTimeout)
 	e.listeners[l] = struct{}{}
 	e.tasks.Add(1)
 	l.tasks.Go(l.serve)
@@ -94,7 +96,7 @@ func (l *Listener) dropOldest() {
 }
 
 func (l *Listener) admit(raw *net.TCPConn) {
-	ctx, cancel := context.WithCancelCause(l.life)
+	ctx, cancel := context.WithCancelCause(l.timeouts.Start())
 	l.mu.Lock()
 	entry, underWay := l.handshakes.PushBack(cancel), l.handshakes.Len()
 	l.mu.Unlock()

@@ -5,7 +5,9 @@ package faults
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -21,7 +23,7 @@ import (
 func TestHosts(t *testing.T) {
 	harness.NeedNamespaces(t)
 	harness.On(t, harness.Only("ofi/tcp", harness.Datagrams, "socket"), overIPv4, overIPv6, interfacesFollowTheRoute)
-	harness.On(t, harness.Only("socket"), changedAddressesAreSeen)
+	harness.On(t, harness.Only("socket"), changedAddressesAreSeen, unansweredDialTimesOut)
 }
 
 // A host has its own network, and its own folder for shm.
@@ -147,3 +149,23 @@ var renumber = harness.NewStep(func(s *Side) {
 })
 
 func changedAddressesAreSeen(t *Test) { renumber.On(t.Spawn(host), None{}) }
+
+var dialTheVoid = harness.NewStep(func(s *Side) {
+	boot(s)
+	ip(s, "link add eth1 up type veth peer name eth2", "link set eth2 up", "address add 198.18.7.1/24 dev eth1",
+		"neighbour add 198.18.7.2 lladdr 02:00:00:00:00:01 dev eth1")
+	e := s.Open(harness.Impatient)
+	dial := func() error {
+		_, err := e.Dial(s.Ctx, "198.18.7.2:1")
+		return err
+	}
+	require.ErrorIs(s, s.Promptly(harness.Impatient.PeerTimeout, dial), os.ErrDeadlineExceeded)
+
+	e = s.Open(Config{})
+	dialled := harness.Go(dial)
+	s.Eventually("it is dialling", func() bool { return strings.Contains(rdmatest.Run(s, "cat /proc/net/tcp"), "020712C6:0001") })
+	require.NoError(s, s.Promptly(0, e.Close))
+	require.ErrorIs(s, dialled(), net.ErrClosed)
+})
+
+func unansweredDialTimesOut(t *Test) { dialTheVoid.On(t.Spawn(host), None{}) }

@@ -195,8 +195,7 @@ func (u unconnected) Error() string {
 
 // connect gives up as soon as the peer does, and leaves time for other transports.
 func (h *handshake) connect(ctx context.Context, half driver.Pending, address []byte, setup driver.Setup, standalone bool) (problem string, err error) {
-	deadline, _ := ctx.Deadline()
-	limit := (time.Until(deadline) / 2).Round(time.Millisecond)
+	limit := (time.Until(h.deadline) / 2).Round(time.Millisecond)
 	ctx, giveUp := context.WithTimeoutCause(ctx, limit, unconnected{limit, &h.result.Rails[0]})
 	defer giveUp()
 

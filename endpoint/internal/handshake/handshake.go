@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -44,7 +43,7 @@ type Config struct {
 	Confined    bool   // see driver.Route
 	Stream      bool
 	RequireRDMA bool
-	PeerTimeout time.Duration
+	PeerTimeout time.Duration // as given to NewTimeouts
 	TLS         *tls.Config
 	Table       *registry.Table
 	Transports  []Transport // best first
@@ -75,6 +74,7 @@ type handshake struct {
 	raw          *net.TCPConn
 	conn         net.Conn // raw, or TLS over it
 	route        driver.Route
+	deadline     time.Time
 	mine, theirs hello
 	candidates   []candidate // one for each of Transports
 	result       Result
@@ -90,15 +90,17 @@ type candidate struct {
 	problem string // why it will not do, once that is known
 }
 
-// Run takes over raw, even if it fails. It gives up after PeerTimeout.
+// Run takes over raw, even if it fails. It gives up when ctx ends, which the caller must
+// bound with [Timeouts].
 //
 // raw must have TCP's keep-alive off: its path may fail while the link lives on.
 func Run(ctx context.Context, raw *net.TCPConn, config Config) (*Result, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, config.PeerTimeout, unfinished(config.PeerTimeout))
-	defer cancel()
 	undisturbed := context.AfterFunc(ctx, func() { _ = raw.SetDeadline(time.Unix(0, 1)) })
 
-	h := &handshake{Config: config, raw: raw, conn: raw}
+	h := &handshake{Config: config, raw: raw, conn: raw, deadline: time.Now().Add(config.PeerTimeout)}
+	if deadline, ok := ctx.Deadline(); ok && deadline.Before(h.deadline) {
+		h.deadline = deadline
+	}
 	h.route = driver.Route{
 		Local:    raw.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(),
 		Peer:     raw.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap(),
@@ -120,15 +122,6 @@ func Run(ctx context.Context, raw *net.TCPConn, config Config) (*Result, error) 
 	_ = raw.Close() // an adopter may have done so
 	return nil, err
 }
-
-// unfinished is the error of a handshake that has taken this long.
-type unfinished time.Duration
-
-func (u unfinished) Error() string {
-	return fmt.Sprintf("the peer did not finish the handshake within %v (is a weft listener at that address?): %v", time.Duration(u), u.Unwrap())
-}
-
-func (unfinished) Unwrap() error { return os.ErrDeadlineExceeded }
 
 func (h *handshake) send(m *message) error {
 	_, err := h.conn.Write(appendMessage(h.out[:0], m))

@@ -185,8 +185,9 @@ func FuzzListener(f *testing.F) {
 			_, _ = dialer.Write(script)
 			_ = dialer.CloseWrite()
 		}()
-		result, err := Run(context.Background(), raw, Config{
-			PeerTimeout: 100 * time.Millisecond, Table: registry.NewTable(), Transports: []Transport{{"socket", transport}},
+		const limit = 100 * time.Millisecond
+		result, err := Run(NewTimeouts(t.Context(), limit).Start(), raw, Config{
+			PeerTimeout: limit, Table: registry.NewTable(), Transports: []Transport{{"socket", transport}},
 		})
 		if err != nil {
 			require.NotErrorIs(t, err, io.EOF)
