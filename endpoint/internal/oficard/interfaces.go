@@ -25,7 +25,8 @@ type onInterfaces struct {
 
 func openOnInterfaces(sample *card, options driver.Options) (_ driver.Cards, err error) {
 	offer := sample.offer
-	t := &onInterfaces{query: sample.traits.queries(offer.Provider, offer.Type)[0], traits: sample.traits}
+	queries := sample.traits.queries(offer.Provider, offer.Type)
+	t := &onInterfaces{query: queries[len(queries)-1], traits: sample.traits}
 	if t.interfaces, err = tcpcommon.NewInterfaces(options, dialect(offer), sample.info.Detail); err != nil {
 		return nil, err
 	}
@@ -86,6 +87,15 @@ type routedQueue struct {
 	queue
 	interfaces *tcpcommon.Interfaces
 	setup      driver.Setup
+}
+
+func (q *routedQueue) Registrar() mr.Registrar { return localOnly{q.queue.Registrar()} }
+
+// localOnly keeps the provider from serving a region to peers, which only the protocol may do.
+type localOnly struct{ mr.Registrar }
+
+func (r localOnly) RegisterMemory(memory mr.Memory, _ mr.Access) (mr.Registration, error) {
+	return r.Registrar.RegisterMemory(memory, mr.Local)
 }
 
 func (q *routedQueue) Address() []byte {

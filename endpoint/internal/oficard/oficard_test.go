@@ -117,6 +117,16 @@ func TestAPeerOnSocketsNamesOnlyAPort(t *testing.T) {
 	}
 }
 
+func TestProvidersOnSocketsServeNoRegion(t *testing.T) {
+	needLibrary(t)
+	withRMA := traitsOf("tcp")
+	withRMA.oneSided = true
+	p := subject(tcpProvider(), withRMA, loopback).Connect(t, 64)
+	p.Dialer.Fill(1)
+	require.Error(t, p.Try(p.Dialer, p.Dialer.Transfer(driver.Write, p.Listener, 0, 64)))
+	require.Equal(t, make([]byte, 64), p.Listener.Memory)
+}
+
 func TestIWARPLeavesPutAndGetToTheOwner(t *testing.T) {
 	for protocol, rdma := range map[uint32]bool{1: true, fi.ProtocolIWARP: false} {
 		c := candidate(&ofi.Info{Protocol: protocol}, traitsOf("verbs"), driver.Put|driver.Get|driver.Atomic)
