@@ -14,9 +14,9 @@ import (
 
 // Config configures an Endpoint. The zero value is a good configuration.
 type Config struct {
-	// Transports lists those allowed, best first: "shm", "verbs", "ofi/verbs", "ofi/tcp",
-	// "socket", or "ofi/NAME" for another libfabric provider. If it is empty, all that work
-	// here are. Between two endpoints the dialer's order decides.
+	// Transports lists those allowed, best first: "shm", "verbs", "socket", or "ofi/NAME" for a
+	// libfabric provider. If it is empty they are shm, those for this host's RDMA cards, and socket.
+	// Between two endpoints the dialer's order decides.
 	Transports []string
 	// Devices limits the endpoint to these RDMA devices, network interfaces, addresses or
 	// subnets, each of which becomes a rail of its connections; "shm" allows shared memory too.
