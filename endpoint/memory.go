@@ -31,8 +31,8 @@ func (e *Endpoint) RegisterGPU(pointer uintptr, size int, access mr.Access) (*mr
 	return region.Public(), wrap("register on GPU", "", err)
 }
 
-// NewPool returns a pool of up to budget bytes from Alloc. Putting a buffer back does not
-// revoke its handle, so give access only to peers that are trusted with the whole pool.
+// NewPool returns a pool of up to budget bytes from Alloc. Peers may use a buffer as access
+// says, through its handle, until it is put back.
 func (e *Endpoint) NewPool(budget int, access mr.Access) (*mr.Pool, error) {
 	return newPool(budget, func(size int) (*mr.Region, error) { return e.Alloc(size, access) })
 }

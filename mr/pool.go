@@ -35,6 +35,7 @@ type PoolStats struct {
 	Regions  int
 	Reserved int // bytes of those regions
 	InUse    int // bytes on loan, each buffer rounded up to its size class
+	Recalled int // bytes that were put back, but stay out of use while a peer may reach them
 	Waiting  int // calls of Get that have not been served
 }
 
@@ -52,15 +53,13 @@ type Pool struct {
 }
 
 // A Buffer is a Span on loan from a Pool. It starts at a multiple of 256 bytes within
-// its region and holds whatever its last user left there.
-type Buffer struct {
-	Span
-	loan loanID // one word, so that a Buffer stays in registers
-}
+// its region and holds whatever its last user left there. Its Remote, and that of any
+// Slice of it, dies when it is put back.
+type Buffer struct{ Span }
 
 // NewPool returns a pool that gets its regions from alloc, when first needed, and
-// closes them itself. For host memory, alloc calls an endpoint's or a table's Alloc,
-// which uses huge pages where it can.
+// closes them itself. For host memory, alloc calls an endpoint's Alloc, which
+// uses huge pages where it can.
 func NewPool(alloc func(size int) (*Region, error), config PoolConfig) (*Pool, error) {
 	switch {
 	case alloc == nil:
@@ -93,11 +92,13 @@ func (p *Pool) Get(ctx context.Context, size int) (Buffer, error) {
 	if b == nil {
 		b, err = p.wait(ctx, need)
 	}
-	p.mu.Unlock()
 	if err != nil {
+		p.mu.Unlock()
 		return Buffer{}, fmt.Errorf("get %d bytes from a pool: %w", size, err)
 	}
-	return Buffer{Span{Region: b.chunk.region, Offset: b.offset, Length: size}, b.loan}, nil
+	b.length = size
+	p.mu.Unlock()
+	return Buffer{Span{b.chunk.region, b.offset, size, b.loan}}, nil
 }
 
 func (p *Pool) refuse(size int) error {
@@ -180,6 +181,7 @@ func (p *Pool) grow(need int) (err error) {
 	case p.closed:
 		err = net.ErrClosed
 	default:
+		p.adopt(region)
 		p.arena.add(region, size)
 		return nil
 	}
@@ -194,25 +196,35 @@ func closeRegions(regions []*Region) (err error) {
 	return err
 }
 
-// Put gives b back; no operation may be using it. A second Put of the same loan fails
+// Put gives b back; no local operation may be using it. A second Put of the same loan fails
 // with ErrDoubleFree, even if the memory has been lent out again.
 //
-// Put revokes nothing. If a peer may still use a handle to b, as after a timeout, it
-// can reach the next user's data: expose such memory as a Region of its own.
+// Put revokes every handle to b, and waits for no peer. A peer's transfer that is under way
+// may still finish, so the memory is not lent out again until no peer can reach it.
 func (p *Pool) Put(b Buffer) error {
 	p.mu.Lock()
-	if !p.arena.give(b.loan, b.Region) {
+	block := p.arena.onLoan(b.loan, b.Region)
+	if block == nil {
 		p.mu.Unlock()
 		return fmt.Errorf("put %d bytes in a pool: %w", b.Length, ErrDoubleFree)
 	}
-	if !p.closed {
-		p.wakeFirst()
-		p.mu.Unlock()
-		return nil
+	block.loan += nextLoan
+	var unused []*Region
+	if block.part == nil || p.revoke(block) {
+		unused = p.park(block)
 	}
-	idle := p.arena.removeIdle(0)
 	p.mu.Unlock()
-	return closeRegions(idle)
+	return closeRegions(unused)
+}
+
+// park makes b available, and returns the regions that a closed pool no longer needs.
+func (p *Pool) park(b *block) []*Region {
+	p.arena.give(b)
+	if p.closed {
+		return p.arena.removeIdle(0)
+	}
+	p.wakeFirst()
+	return nil
 }
 
 // Stats returns the pool's present state.
@@ -221,20 +233,27 @@ func (p *Pool) Stats() PoolStats {
 	defer p.mu.Unlock()
 	stats := PoolStats{Regions: len(p.arena.chunks), Reserved: p.arena.reserved, Waiting: p.waiters.Len()}
 	for _, c := range p.arena.chunks {
-		stats.InUse += c.lent
+		stats.InUse += c.lent - c.recalled
+		stats.Recalled += c.recalled
 	}
 	return stats
 }
 
 // Close makes waiting and later calls of Get fail with net.ErrClosed. Buffers on loan
-// stay valid: each region is closed once all of it is back. Close is idempotent.
+// stay valid: each region is closed once all of it is back. Like [Region.Close], it ends
+// the connection of a peer that is stalled in such a region. Close is idempotent.
 func (p *Pool) Close() error {
 	p.mu.Lock()
 	p.closed = true
 	for place := p.waiters.Front(); place != nil; place = place.Next() {
 		wakeWaiter(place)
 	}
-	idle := p.arena.removeIdle(0)
+	unused := p.arena.removeIdle(0)
+	for _, c := range p.arena.chunks {
+		if c.lent == c.recalled {
+			unused = append(unused, c.region)
+		}
+	}
 	p.mu.Unlock()
-	return closeRegions(idle)
+	return closeRegions(unused)
 }

@@ -3,6 +3,8 @@ package mr
 import (
 	"math/bits"
 	"slices"
+
+	"github.com/weft/weft/internal/opaque"
 )
 
 // Sizes fall into classes, eight for each doubling above 4 KiB.
@@ -34,7 +36,7 @@ func roundToClass(size int) int {
 // neighbours. Merged blocks are free, and are split as needed.
 type arena struct {
 	chunks   []*chunk
-	blocks   []*block // every record, by the index in its loanID
+	blocks   []*block // every record
 	reserved int
 	parked   [classes]*block // stacks, linked by next
 	free     [classes]*block // linked by next and previous
@@ -44,13 +46,15 @@ type arena struct {
 
 // A chunk is one region.
 type chunk struct {
-	region *Region
-	size   int
-	lent   int    // bytes
-	first  *block // merging keeps the lower record, so this never changes
+	region   *Region
+	size     int
+	lent     int    // bytes, with those recalled
+	recalled int    // bytes that were put back, and that a peer may still reach
+	first    *block // merging keeps the lower record, so this never changes
 }
 
-// A loanID is a block's index, and above it the number of times that it was returned.
+// A loanID is a block's place in blocks, from 1 on so that no loan is zero, and above it the
+// number of times that it was returned.
 type loanID uint64
 
 const nextLoan loanID = 1 << 32
@@ -58,7 +62,9 @@ const nextLoan loanID = 1 << 32
 type block struct {
 	chunk          *chunk
 	offset, size   int
+	length         int // as asked for, while on loan
 	loan           loanID
+	part           opaque.Part // nil until this loan's handle is taken
 	next, previous *block
 	lower, higher  *block // neighbours in the region
 	isFree         bool
@@ -81,21 +87,25 @@ func (a *arena) take(size int) *block {
 	return b
 }
 
-// give takes a block back, and reports false unless that loan is out.
-func (a *arena) give(loan loanID, region *Region) bool {
-	if loan%nextLoan >= loanID(len(a.blocks)) {
-		return false
+// onLoan returns the block of a loan that is out, or nil.
+func (a *arena) onLoan(loan loanID, region *Region) *block {
+	index := loan%nextLoan - 1
+	if index >= loanID(len(a.blocks)) {
+		return nil
 	}
-	b := a.blocks[loan%nextLoan]
+	b := a.blocks[index]
 	if b.loan != loan || b.chunk == nil || b.chunk.region != region {
-		return false
+		return nil
 	}
+	return b
+}
+
+// give takes back a block whose loan has ended.
+func (a *arena) give(b *block) {
 	class := classOf(b.size)
-	b.loan += nextLoan
 	b.chunk.lent -= b.size
 	b.next, a.parked[class] = a.parked[class], b
 	a.nParked++
-	return true
 }
 
 // carve cuts size bytes from a free block of the smallest class that has one.
@@ -162,7 +172,7 @@ func (a *arena) recycle(b *block) {
 func (a *arena) newBlock(c *chunk, offset, size int) *block {
 	b := a.spare
 	if b == nil {
-		b = &block{loan: loanID(len(a.blocks))}
+		b = &block{loan: loanID(len(a.blocks) + 1)}
 		a.blocks = append(a.blocks, b)
 	}
 	a.spare = b.next

@@ -129,7 +129,7 @@ func TestPoolRefusesBadInput(t *testing.T) {
 	require.ErrorIs(t, p.Put(first), mr.ErrDoubleFree)
 
 	second := mustGet(t, p, 4096)
-	require.Equal(t, first.Span, second.Span)
+	require.Same(t, &first.Bytes()[0], &second.Bytes()[0])
 	require.ErrorIs(t, p.Put(first), mr.ErrDoubleFree)
 	require.NoError(t, p.Put(second))
 

@@ -35,8 +35,9 @@ func (r *Region) Memory() Memory {
 // Span returns the whole region.
 func (r *Region) Span() Span { return Span{Region: r, Length: r.Len()} }
 
-// Remote returns the handle that grants the region's rights to all of it.
-func (r *Region) Remote() Remote { return remoteOf(r.contents().Whole) }
+// Remote returns the handle that grants the region's rights to all of it. That of a
+// pool's region grants nothing: each [Buffer] has its own.
+func (r *Region) Remote() Remote { return r.Span().Remote() }
 
 // Close revokes every handle to the region: once it returns, no peer reads or writes
 // the memory. A connection that is stalled in mid-transfer for about a second is ended

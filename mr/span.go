@@ -10,15 +10,16 @@ type Span struct {
 	Region *Region
 	Offset int
 	Length int
+	loan   loanID // of the pool's buffer that the span was cut from, if any
 }
 
 // Slice returns length bytes at offset within s. If they do not lie within s,
 // every operation on the result fails.
 func (s Span) Slice(offset, length int) Span {
 	if !within(offset, length, s.Length) || s.Offset < 0 {
-		return Span{Region: s.Region, Offset: -1}
+		return Span{s.Region, -1, 0, s.loan}
 	}
-	return Span{s.Region, s.Offset + offset, length}
+	return Span{s.Region, s.Offset + offset, length, s.loan}
 }
 
 // Check returns an error unless s lies within its region.
@@ -44,10 +45,15 @@ func (s Span) Bytes() []byte {
 	return all[s.Offset : s.Offset+s.Length : s.Offset+s.Length]
 }
 
-// Remote returns the handle that grants the region's rights to s.
+// Remote returns the handle that grants the region's rights to s. If s is a pool's [Buffer],
+// or a Slice of one, the handle dies when that buffer is put back.
 func (s Span) Remote() Remote {
-	if s.Region == nil {
+	if s.Check() != nil {
 		return Remote{}
 	}
-	return s.Region.Remote().Slice(s.Offset, s.Length)
+	region := s.Region.contents()
+	if region.HandleOf != nil {
+		return remoteOf(region.HandleOf(uint64(s.loan), s.Offset, s.Length))
+	}
+	return remoteOf(region.Whole).Slice(s.Offset, s.Length)
 }

@@ -22,12 +22,25 @@ func (r *Remote) Handle() *Handle { return &r.handle }
 type Backing interface {
 	Bytes() []byte
 	Close() error
+	// NewPart gives a range, which the caller has checked, a handle of its own.
+	NewPart(offset, length int) Part
+}
+
+// A Part is a range of a region whose handle can be revoked alone.
+type Part interface {
+	// Handle returns the one to all of the part.
+	Handle() Handle
+	// Revoke ends that handle without waiting for any peer, and reports whether none can reach
+	// the memory any more. If one can, onIdle is called when that ends, under a connection's lock.
+	Revoke(onIdle func()) (idle bool)
 }
 
 // Contents are those of a Region.
 type Contents struct {
 	Backing Backing
 	Whole   Handle // to all of the region
+	// HandleOf is set by the pool that owns the region, and then makes every handle to it.
+	HandleOf func(loan uint64, offset, length int) Handle
 }
 
 // Region underlies mr.Region.

@@ -7,6 +7,3 @@ func PreferHuge([]byte) {}
 
 // Discard does nothing here.
 func Discard([]byte) {}
-
-// ReadOnly cannot tell here.
-func ReadOnly([]byte) bool { return false }

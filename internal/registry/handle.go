@@ -28,6 +28,8 @@ func refusal(h *opaque.Handle, owner Owner, length int, want mr.Access) error {
 	switch {
 	case h.Owner == 0:
 		return fmt.Errorf("%w: the handle is empty, or was sliced out of range", mr.ErrAccess)
+	case h.Region == 0:
+		return fmt.Errorf("%w: the handle names no buffer of its pool: take it from a Buffer or a Slice of one, before the pool's Put", mr.ErrAccess)
 	case Owner(h.Owner) != owner:
 		return fmt.Errorf("%w: the handle is not this peer's: it is from another endpoint or an earlier process", mr.ErrAccess)
 	case length > h.Length:

@@ -19,6 +19,11 @@ type deviceKeys struct {
 // The keys stay valid until DoneWithKeys, unless that takes over a second after Close.
 // A failed registration is not tried again.
 func (r *Region) UseKeys(device mr.Registrar) (mr.Keys, error) {
+	if r.parent != nil {
+		keys, err := r.parent.UseKeys(device)
+		keys.Base += uint64(r.offset)
+		return keys, err
+	}
 	if !r.keyUses.enter() {
 		return mr.Keys{}, mr.ErrClosed
 	}
@@ -34,8 +39,8 @@ func (r *Region) UseKeys(device mr.Registrar) (mr.Keys, error) {
 
 // DoneWithKeys ends a successful UseKeys.
 func (r *Region) DoneWithKeys() {
-	if r.keyUses.leave() {
-		r.notify()
+	if whole, _ := r.Parent(); whole.keyUses.leave() {
+		whole.notify()
 	}
 }
 

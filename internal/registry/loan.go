@@ -11,17 +11,26 @@ import (
 // A Borrower is a connection that lets its peer reach a region, from [Table.Borrow]
 // until [Region.Return]. Its methods are called with no lock held.
 type Borrower interface {
-	// Recall asks it to start nothing new on the region and to return it soon.
+	// Recall asks it to return the region soon. Once Recall returns, it starts nothing new on
+	// the region. Recall does not wait for the peer, since a pool's Put calls it.
 	Recall(ID)
 	// Evict ends the connection, so that its peer has no access once Evict returns.
 	Evict()
 }
 
-// Return ends b's loan.
+// Return ends b's loan. Neither b's peer nor a device on its behalf may be able to reach the
+// memory any more: a part's goes to its next user at once, under the same keys.
 func (r *Region) Return(b Borrower) {
+	var onIdle func()
 	r.mu.Lock()
-	delete(r.borrowers, b)
+	if delete(r.borrowers, b); len(r.borrowers) == 0 {
+		onIdle, r.onIdle = r.onIdle, nil
+	}
 	r.mu.Unlock()
+	if onIdle != nil {
+		r.leaveParent()
+		onIdle()
+	}
 	r.notify()
 }
 
@@ -45,19 +54,23 @@ func (r *Region) notify() {
 	}
 }
 
-// revoke takes the region away from peers and devices, and leaves its memory alone.
+// revoke takes the region and its parts away from peers and devices, and leaves its memory alone.
 func (r *Region) revoke() (err error) {
 	r.revokeOnce.Do(func() {
-		r.mu.Lock()
-		r.revoked = true
-		r.mu.Unlock()
 		r.keyUses.close()
-		for _, b := range r.borrowedBy() {
-			b.Recall(r.id)
+		r.recall()
+		r.mu.Lock()
+		parts := slices.Collect(maps.Keys(r.parts))
+		r.mu.Unlock()
+		for _, p := range parts {
+			p.recall()
 		}
-		r.awaitIdle()
-		for _, b := range r.borrowedBy() {
-			b.Evict()
+		family := append(parts, r)
+		r.awaitIdle(family)
+		for _, member := range family {
+			for _, b := range member.borrowedBy() {
+				b.Evict()
+			}
 		}
 		err = r.deregister(func(mr.Registrar) bool { return true })
 		r.table.remove(r)
@@ -65,22 +78,38 @@ func (r *Region) revoke() (err error) {
 	return err
 }
 
+// recall refuses new loans, and asks for those that are out.
+func (r *Region) recall() {
+	r.mu.Lock()
+	r.revoked = true
+	r.mu.Unlock()
+	for _, b := range r.borrowedBy() {
+		b.Recall(r.id)
+	}
+}
+
 func (r *Region) borrowedBy() []Borrower {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if len(r.borrowers) == 0 {
+		return nil // without the iterator's allocations
+	}
 	return slices.Collect(maps.Keys(r.borrowers))
 }
 
-func (r *Region) awaitIdle() {
+// awaitIdle waits for family, which is r and its parts, for at most recallTimeout in all.
+func (r *Region) awaitIdle(family []*Region) {
 	var timeout <-chan time.Time
-	for len(r.borrowedBy()) > 0 || !r.keyUses.idle() {
-		if timeout == nil {
-			timeout = time.After(recallTimeout)
-		}
-		select {
-		case <-r.changed:
-		case <-timeout:
-			return
+	for _, member := range family {
+		for len(member.borrowedBy()) > 0 || !member.keyUses.idle() {
+			if timeout == nil {
+				timeout = time.After(recallTimeout)
+			}
+			select {
+			case <-r.changed:
+			case <-timeout:
+				return
+			}
 		}
 	}
 }

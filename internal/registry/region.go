@@ -23,15 +23,17 @@ type Region struct {
 	start  uintptr
 	size   int
 	free   func() error // gives the memory back; nil if it is the caller's
+	part
 
 	holds   counter // local operations; the memory is freed when the last one leaves a closed region
 	keyUses counter // device operations that carry one of the registrations' keys
 	devices atomic.Pointer[[]deviceKeys]
 
-	mu        sync.Mutex // guards borrowers and changes to devices
+	mu        sync.Mutex // guards borrowers, parts, onIdle and changes to devices
 	borrowers map[Borrower]struct{}
+	parts     map[*Region]struct{}
 	revoked   bool
-	changed   chan struct{} // wakes revoke
+	changed   chan struct{} // wakes revoke; a part has its parent's
 
 	revokeOnce, closeOnce sync.Once
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/weft/weft/internal/opaque"
 	"github.com/weft/weft/internal/pages"
+	"github.com/weft/weft/memmon"
 	"github.com/weft/weft/mr"
 )
 
@@ -24,7 +25,7 @@ type Table struct {
 	index   index // host regions by address; kept only where devices could use it
 
 	mu      sync.RWMutex
-	regions map[ID]*Region // nil once closed
+	regions map[ID]*Region // parts too; nil once closed
 }
 
 // NewTable returns a table whose host regions are registered with devices as they
@@ -49,8 +50,10 @@ func (t *Table) Register(buf []byte, access mr.Access) (*Region, error) {
 	if len(buf) == 0 {
 		return nil, errors.New("cannot register an empty buffer")
 	}
-	if access&(mr.RemoteWrite|mr.RemoteAtomic) != 0 && pages.ReadOnly(buf) {
-		return nil, errors.New("cannot let peers write to memory that is mapped read-only")
+	if access&(mr.RemoteWrite|mr.RemoteAtomic) != 0 && !memmon.InGoHeap(buf) {
+		if err := pages.CheckWritable(buf); err != nil {
+			return nil, fmt.Errorf("cannot let peers write to this memory: %w", err)
+		}
 	}
 	r, err := t.newRegion(mr.Memory{Host: buf[:len(buf):len(buf)]}, access)
 	if err != nil {
@@ -64,7 +67,13 @@ func (t *Table) newRegion(m mr.Memory, access mr.Access) (*Region, error) {
 	if !(mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic).Allows(access) {
 		return nil, fmt.Errorf("unknown access rights %#x: combine RemoteRead, RemoteWrite and RemoteAtomic", uint8(access))
 	}
-	r := &Region{table: t, id: ID(randomWord()), access: access, memory: m, changed: make(chan struct{}, 1)}
+	r := t.describe(m, access)
+	r.changed = make(chan struct{}, 1)
+	return r, nil
+}
+
+func (t *Table) describe(m mr.Memory, access mr.Access) *Region {
+	r := &Region{table: t, id: ID(randomWord()), access: access, memory: m}
 	r.start, r.size = address(m.Host), len(m.Host)
 	if m.GPU != nil {
 		r.start, r.size = m.GPU.Addr, m.GPU.Len
@@ -73,7 +82,7 @@ func (t *Table) newRegion(m mr.Memory, access mr.Access) (*Region, error) {
 		Backing: r,
 		Whole:   opaque.Handle{Owner: uint64(t.owner), Region: uint64(r.id), Length: r.size, Access: uint8(access)},
 	}
-	return r, nil
+	return r
 }
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
@@ -107,7 +116,9 @@ func (t *Table) enter(r *Region) error {
 	return nil
 }
 
-func (t *Table) indexes(r *Region) bool { return len(t.devices) > 0 && r.memory.GPU == nil }
+func (t *Table) indexes(r *Region) bool {
+	return len(t.devices) > 0 && r.memory.GPU == nil && r.parent == nil
+}
 
 func (t *Table) remove(r *Region) {
 	t.mu.Lock()
@@ -154,10 +165,11 @@ func (t *Table) Size() (regions int, bytes int64) {
 	return len(all), bytes
 }
 
+// all leaves out parts.
 func (t *Table) all() []*Region {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	return slices.Collect(maps.Values(t.regions))
+	return slices.DeleteFunc(slices.Collect(maps.Values(t.regions)), func(r *Region) bool { return r.parent != nil })
 }
 
 // Forget closes every region's registration with a device that is about to go away.
@@ -176,7 +188,9 @@ func (t *Table) Close() (err error) {
 	t.regions = nil
 	t.mu.Unlock()
 	for _, r := range regions {
-		err = errors.Join(err, r.revoke())
+		if r.parent == nil { // a part goes with its parent
+			err = errors.Join(err, r.revoke())
+		}
 	}
 	return err
 }

@@ -19,7 +19,7 @@ import (
 
 var stallTests = []func(*Test){
 	cancelledGetLeavesItsBuffer, cancelledRecvLeavesItsBuffer, cancelledSendIsAllOrNothing, latePeerFindsRegionClosed,
-	putOutlivesItsSender, badHandlesSpareOtherTraffic,
+	putOutlivesItsSender, badHandlesSpareOtherTraffic, latePeerFindsBufferPutBack,
 }
 
 func TestStalls(t *testing.T)     { harness.OnHost(t, stallTests...) }
@@ -171,6 +171,44 @@ func latePeerFindsRegionClosed(t *Test) {
 	t.Connect(peer)
 	churn.On(peer, region.Remote())
 	Seed(2).Check(t, buf)
+}
+
+// The peer is stopped in its transfers, and then goes on or dies. It must neither see nor spoil the next user's bytes.
+func latePeerFindsBufferPutBack(t *Test) {
+	_, peer := t.Pair(patient)
+	size := bulk / 2
+	pool, err := t.Endpoint.NewPool(size, harness.Everything)
+	require.NoError(t, err)
+	for _, dies := range []bool{false, true} {
+		buffer, err := pool.Get(t.Ctx, size)
+		require.NoError(t, err)
+		Seed(1).Fill(buffer.Bytes())
+		refused := churn.Start(peer, buffer.Remote())
+		t.Expect(Message{})
+		time.Sleep(moment)
+		peer.Stop()
+		require.NoError(t, t.Promptly(0, func() error { return pool.Put(buffer) }))
+
+		var next mr.Buffer
+		filled := harness.Go(func() (err error) {
+			if next, err = pool.Get(t.Ctx, size); err == nil {
+				Seed(2).Fill(next.Bytes())
+			}
+			return err
+		})
+		time.Sleep(moment)
+		if dies {
+			peer.Kill()
+		} else {
+			peer.Continue()
+			refused()
+			t.Works(peer)
+		}
+		require.NoError(t, t.Promptly(time.Second, filled))
+		Seed(2).Check(t, next.Bytes())
+		require.NoError(t, pool.Put(next))
+	}
+	require.NoError(t, pool.Close())
 }
 
 var putAndStop = harness.NewProc(func(s *Side, whole mr.Remote) {

@@ -241,3 +241,32 @@ func TestBadSpansAndHandles(t *testing.T) {
 		p.holdsThere(remote, pattern(1, room))
 	})
 }
+
+var puttingBytes = harness.NewFunc(func(s *harness.Side, to mr.Remote) (refused bool) {
+	err := s.Conn.Put(s.Ctx, to, pattern(2, to.Len()))
+	if err != nil {
+		require.ErrorIs(s, err, mr.ErrAccess)
+	}
+	return err != nil
+})
+
+func TestHandleToAPoolsBufferDiesWithIt(t *testing.T) {
+	const size = 100_000
+	eachTransport(t, func(t *testing.T, p *pair) {
+		pool, err := p.Endpoint.NewGPUPool(0, 1<<20, everything)
+		require.NoError(t, err)
+		neighbour, err := pool.Get(p.Ctx, size)
+		require.NoError(t, err)
+		buffer, err := pool.Get(p.Ctx, size)
+		require.NoError(t, err)
+		handle := buffer.Slice(7, size-7).Remote()
+		require.False(t, puttingBytes.On(p.peer, handle))
+		p.holdsHere(buffer.Span, append(make([]byte, 7), pattern(2, size-7)...))
+		p.holdsHere(neighbour.Span, make([]byte, size))
+
+		require.NoError(t, pool.Put(buffer))
+		require.True(t, puttingBytes.On(p.peer, handle))
+		require.NoError(t, pool.Put(neighbour))
+		require.NoError(t, pool.Close())
+	})
+}
