@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
+	"strings"
 
 	"github.com/weft/weft/bench/internal/child"
 	"github.com/weft/weft/bench/internal/reference"
@@ -17,19 +19,26 @@ func compare(ctx context.Context, o *options, args []string) error {
 	lab := suite.Lab{Console: o.console}
 	defer lab.Close()
 	name := "sizes"
-	o.addPathFlags("all that work")
+	o.addPathFlags("all of a default endpoint")
 	o.addGridFlags()
 	o.addTimeFlags(&o.grid.Base, "150ms, 250ms or 30ms, by suite")
 	o.addJSONFlag()
 	single(o, &name, "suite", "`name`: sizes, targets or sweep (default sizes)", choice("suite", []string{"sizes", "targets", "sweep"}))
 	single(o, &lab.Rounds, "rounds", "the `number` of times that each side runs (default 3, and 5 for targets)", count(maxRounds))
 	o.BoolVar(&lab.Markdown, "markdown", false, "print tables as Markdown")
+	var match *regexp.Regexp
+	single(o, &match, "match", "run only the targets whose name this `regexp` matches, in any case", func(text string) (*regexp.Regexp, error) {
+		return regexp.Compile("(?i)" + text)
+	})
 	chartPath := o.String("svg", "", "write a chart of the suite sizes to this `file`")
 	if err := o.parse(args); err != nil {
 		return err
 	}
 	if *chartPath != "" && name != "sizes" {
 		return usageError{errors.New("only -suite sizes has a chart; leave out -svg")}
+	}
+	if match != nil && name != "targets" {
+		return usageError{errors.New("only -suite targets has names to match; leave out -match")}
 	}
 	transports, err := o.usableTransports()
 	if err != nil {
@@ -41,7 +50,7 @@ func compare(ctx context.Context, o *options, args []string) error {
 	var chart report.Chart
 	switch {
 	case name == "targets":
-		return lab.Targets(ctx)
+		return lab.Targets(ctx, match)
 	case name == "sweep":
 		return lab.Sweep(ctx)
 	case *chartPath == "":
@@ -64,6 +73,15 @@ func runForParent(ctx context.Context, o *options, args []string) error {
 	o.console.JSON = err == nil
 	o.console.Record(result)
 	return err
+}
+
+// echoRingForParent is the other end of the reference's rings, which it has inherited.
+func echoRingForParent(ctx context.Context, o *options, args []string) error {
+	bytes, err := size(strings.Join(args, " "))
+	if err != nil {
+		return errInternal
+	}
+	return reference.EchoRing(child.Lifeline(ctx), bytes, func() { o.console.Printf("ready\n") })
 }
 
 // runUCXForParent runs in a network namespace that a suite has made.

@@ -19,7 +19,7 @@ func measureFleet(ctx context.Context, o *options, args []string) error {
 	defer lab.Close()
 	g := &o.grid
 	g.Base.Mode = job.Fleet
-	o.addPathFlags("all that work", job.GoTCP, job.GoUnix)
+	o.addPathFlags("all of a default endpoint", job.GoTCP, job.GoUnix)
 	o.addJSONFlag()
 	list(o, &g.Loads, "load", "`loads`: "+job.List(job.Loads)+" (default echo)", choice("load", job.Loads))
 	list(o, &g.Ops, "op", "`operations`: "+job.List(job.FleetOps)+" (default stream,send)", choice("operation", job.FleetOps))

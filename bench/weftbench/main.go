@@ -23,7 +23,7 @@ weftbench info                 transports, devices and limits; why each unusable
 weftbench lat|bw [flags]       latency or bandwidth between two processes on this host
 weftbench fleet [flags]        a server with many connections, beside Go's net
 weftbench serve -listen ADDR   the passive end, for  weftbench lat|bw -connect ADDR
-weftbench compare [flags]      weft beside C on libfabric, Go's net, gRPC and UCX
+weftbench compare [flags]      weft beside C on libfabric, Go's net, gRPC, UCX and a bare ring
 
 Add -h to a command for its flags.
 `
@@ -79,6 +79,8 @@ func run(ctx context.Context, console *report.Console, args []string) error {
 		return runForParent(ctx, o, args)
 	case reference.UCXCommand:
 		return runUCXForParent(ctx, o, args)
+	case reference.RingCommand:
+		return echoRingForParent(ctx, o, args)
 	case "help":
 		console.Printf("%s", usage)
 		return nil

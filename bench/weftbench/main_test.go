@@ -87,21 +87,20 @@ func need(t *testing.T, transport string) {
 }
 
 func TestEveryOperationVerifies(t *testing.T) {
-	for _, transport := range []string{"ofi/shm", "ofi/tcp", "socket"} {
+	for _, transport := range []string{job.Shm, job.Socket, job.OFITCP} {
 		for _, mode := range []string{"lat", "bw"} {
 			t.Run(mode+" "+transport, func(t *testing.T) {
 				need(t, transport)
-				ops, apis := map[job.Op]bool{}, map[job.API]bool{}
+				ops := map[job.Op]bool{}
 				for _, r := range records[job.Result](t, mode+brief+" -verify -size 0,70001 -transport "+transport+
-					" -op send,tagged,put,get,atomic,cas,stream,grpc,blob -api conn,batch,readerat,ofi") {
+					" -op send,tagged,put,get,atomic,cas,stream,grpc,blob -api conn,batch,readerat") {
 					assert.Equal(t, transport, r.Transport)
 					assert.Positive(t, r.Ops, "%s", r.Spec)
-					ops[r.Op], apis[r.API] = r.Verify, true
+					ops[r.Op] = r.Verify
 				}
 				for _, op := range job.Ops {
 					assert.True(t, ops[op], op)
 				}
-				assert.Equal(t, transport != "socket", apis[job.OFI])
 			})
 		}
 	}
@@ -118,10 +117,22 @@ func TestVariationsVerify(t *testing.T) {
 	assert.Len(t, records[job.Result](t, "bw -transport go/tcp,go/unix -op send,grpc -size 1,70001 -verify"+brief), 8)
 }
 
+func TestOFIVerifiesOnTheProviderBesideEachTransport(t *testing.T) {
+	need(t, job.OFITCP)
+	for transport, provider := range map[string]string{job.Shm: job.OFIShm, job.Socket: job.OFITCP} {
+		for _, mode := range []string{"lat", "bw"} {
+			for _, r := range records[job.Result](t, mode+brief+" -verify -size 0,70001 -op send,tagged,put,get -api ofi -transport "+transport) {
+				assert.Equal(t, provider, r.Transport)
+				assert.Positive(t, r.Ops, "%s", r.Spec)
+			}
+		}
+	}
+}
+
 // Only an unverified run of package ofi has several operations in flight.
 func TestOFIKeepsAWindow(t *testing.T) {
-	for _, transport := range []string{"ofi/shm", "ofi/tcp"} {
-		need(t, transport)
+	need(t, job.OFITCP)
+	for _, transport := range []string{job.OFIShm, job.OFITCP} {
 		for _, r := range records[job.Result](t, "bw -api ofi -op send,put,get -size 0,64,5000 -memory plain,registered -transport "+transport+brief) {
 			assert.Equal(t, job.DefaultWindow, r.InFlight())
 		}
@@ -149,7 +160,10 @@ func TestBandwidthSaysWhatIsInFlight(t *testing.T) {
 func TestTourAndInfo(t *testing.T) {
 	tour := weftbench(t, "-transport socket,ofi/nonesuch -duration 2ms")
 	require.Zero(t, tour.status, tour.stderr)
-	assert.Regexp(t, `(?s)unusable: +ofi/nonesuch.*\ngo/tcp .*\nsocket .*×`, tour.stdout)
+	assert.Regexp(t, `(?s)unusable: +ofi/nonesuch.*200 connections\ngo/tcp .*\nsocket .*×`, tour.stdout)
+
+	assert.NotContains(t, tour.stdout, "failed", tour.stderr)
+	assert.Contains(t, weftbench(t, "info").stdout, "\nofi/tcp ", "which a default endpoint leaves out")
 
 	info := weftbench(t, "info -transport socket,ofi/nonesuch")
 	require.Zero(t, info.status, info.stderr)
@@ -164,7 +178,8 @@ func TestBadInput(t *testing.T) {
 		{"latency", "choose from info, lat", 2},
 		{"lat -nonesuch", "see weftbench lat -h", 2},
 		{"lat 64", "unexpected argument", 2},
-		{"lat -transport shm", "choose from ofi/shm", 2},
+		{"lat -transport tcp", "choose from " + job.Shm, 2},
+		{"lat -transport ofi/shm", `use "shm"`, 1},
 		{"lat -op write", "choose from send", 2},
 		{"lat -size 4x", "write it as 64", 2},
 		{"lat -size 64,", "empty", 2},
@@ -175,6 +190,16 @@ func TestBadInput(t *testing.T) {
 		{"lat -op stream -size 0", "no empty messages", 2},
 		{"lat -op atomic -batch 4", "go in a batch", 2},
 		{"lat -connect nowhere", "host:port", 2},
+		{"fleet -load busy", "choose from echo", 2},
+		{"fleet -op put", "choose from stream", 2},
+		{"fleet -conns 0", "from 1 to", 2},
+		{"fleet -rate fast", "or max", 2},
+		{"fleet -size 0", "at least 8 bytes", 2},
+		{"fleet -conns 100k -goroutines 100", "lower -size, -conns", 2},
+		{"fleet -transport ofi/nonesuch", "unusable", 1},
+		{"compare -match x", "leave out -match", 2},
+		{"compare -suite targets -match (", "missing closing", 2},
+		{"compare -suite targets -match nonesuch", "no target fits", 1},
 		{"serve", "-listen 127.0.0.1", 2},
 		{"compare -suite all", "choose from sizes", 2},
 		{"compare -suite sweep -svg x.svg", "leave out -svg", 2},

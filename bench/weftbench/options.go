@@ -55,7 +55,7 @@ func (o *options) config() endpoint.Config {
 	return endpoint.Config{Transports: o.transports, Devices: o.devices}
 }
 
-// usableTransports returns those that -transport names, which must all work, or else all that do.
+// usableTransports returns those that -transport names, which must all work, or else all that a default endpoint has.
 func (o *options) usableTransports() ([]string, error) {
 	transports, err := host.Transports(o.config())
 	if err != nil {
@@ -64,7 +64,7 @@ func (o *options) usableTransports() ([]string, error) {
 	if i := slices.IndexFunc(transports, func(t host.Transport) bool { return !t.Usable }); i >= 0 && len(o.transports) > 0 {
 		return nil, fmt.Errorf("%s is unusable: %s", transports[i].Name, transports[i].Reason)
 	}
-	usable := host.Names(transports, true)
+	usable := host.Names(slices.DeleteFunc(transports, func(t host.Transport) bool { return t.ByName }), true)
 	if len(usable) == 0 {
 		return nil, errNoTransport
 	}
@@ -85,7 +85,7 @@ func (o *options) specs() ([]job.Spec, error) {
 
 // addPathFlags adds -transport and -device. The names in also are taken as transports too.
 func (o *options) addPathFlags(byDefault string, also ...string) {
-	known := append([]string{"ofi/shm", "verbs", "ofi/verbs", "ofi/tcp", "socket"}, also...)
+	known := append([]string{job.Shm, "verbs", "ofi/verbs", job.Socket, job.OFITCP}, also...)
 	list(o, &o.transports, "transport", "`names` of transports: "+job.List(known)+", or ofi/PROVIDER (default "+byDefault+")",
 		func(name string) (string, error) {
 			if provider, ok := strings.CutPrefix(name, "ofi/"); ok && provider != "" {

@@ -28,14 +28,16 @@ func running(mark string) (n int) {
 }
 
 func TestChildEndsWithItsParent(t *testing.T) {
-	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
-		mark := fmt.Sprintf("WEFTBENCH_TEST_FAMILY=%d-%d.", os.Getpid(), signal)
-		parent := command(t, "lat -transport socket -duration 1h -pause 1ms", mark)
-		require.NoError(t, parent.Start())
-		require.Eventually(t, func() bool { return running(mark) == 2 }, time.Minute, 10*time.Millisecond)
-		require.NoError(t, parent.Process.Signal(signal))
-		require.Error(t, parent.Wait())
-		require.Eventually(t, func() bool { return running(mark) == 0 }, time.Minute, 10*time.Millisecond)
+	for line, processes := range map[string]int{"lat -pause 1ms": 2, "fleet -conns 2 -rate 100": 3} {
+		for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGINT} {
+			mark := fmt.Sprintf("WEFTBENCH_TEST_FAMILY=%d-%d.", os.Getpid(), signal)
+			parent := command(t, line+" -transport socket -duration 1h", mark)
+			require.NoError(t, parent.Start())
+			require.Eventually(t, func() bool { return running(mark) == processes }, time.Minute, 10*time.Millisecond)
+			require.NoError(t, parent.Process.Signal(signal))
+			require.Error(t, parent.Wait())
+			require.Eventually(t, func() bool { return running(mark) == 0 }, time.Minute, 10*time.Millisecond)
+		}
 	}
 }
 
@@ -44,4 +46,12 @@ func TestRDMAVerifies(t *testing.T) {
 	for _, r := range records[job.Result](t, "bw -verify -op send,put,get,atomic -size 70001 -goroutines 2 -transport verbs -device "+device.String()+"/32"+brief) {
 		assert.Equal(t, "verbs", r.Transport)
 	}
+}
+
+func TestFleetSaysWhenDescriptorsRunOut(t *testing.T) {
+	cmd := command(t, briefFleet+" -conns 200 -transport go/tcp")
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `ulimit -n 64 && exec "$@"`, "sh"}, cmd.Args...)
+	said, err := cmd.CombinedOutput()
+	require.Error(t, err)
+	assert.Regexp(t, "failed: fleet echo go/tcp.*ulimit -n", string(said))
 }

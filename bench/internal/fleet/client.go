@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -17,6 +18,8 @@ import (
 
 // patience is how much longer than its duration a job may take.
 const patience = 2 * time.Minute
+
+var errServer = errors.New("the server failed")
 
 // A Job is a job.Fleet on a transport that it names, and the devices that both ends may use.
 type Job struct {
@@ -42,13 +45,13 @@ func Run(ctx context.Context, j Job) (result job.Result, err error) {
 	if j.Spec, err = j.Spec.Resolve(); err != nil {
 		return result, err
 	}
-	if result, err = run(ctx, j); errors.Is(err, syscall.EMFILE) {
-		err = fmt.Errorf("%w; lower -conns, or raise the limit (ulimit -n)", err)
+	switch result, err = run(ctx, j); {
+	case err == nil:
+		return result, nil
+	case strings.Contains(err.Error(), syscall.EMFILE.Error()): // the server's errors arrive as text
+		return result, fmt.Errorf("%s: %w; lower -conns, or raise the limit (ulimit -n)", j.Spec, err)
 	}
-	if err != nil {
-		err = fmt.Errorf("%s: %w", j.Spec, err)
-	}
-	return result, err
+	return result, fmt.Errorf("%s: %w", j.Spec, err)
 }
 
 func run(ctx context.Context, j Job) (result job.Result, err error) {
@@ -77,7 +80,7 @@ func run(ctx context.Context, j Job) (result job.Result, err error) {
 	}
 	c.abort(err)
 	err = context.Cause(c.ctx)
-	if _, theirs := ask[meter.Usage](ctx, c.server, askUsage); theirs != nil && ctx.Err() == nil && !errors.Is(theirs, err) {
+	if _, theirs := ask[meter.Usage](ctx, c.server, askUsage); theirs != nil && ctx.Err() == nil && !errors.Is(err, errServer) {
 		err = fmt.Errorf("%w; %w", err, theirs)
 	}
 	return result, err

@@ -74,26 +74,24 @@ func (c *client) idle() (job.Result, error) {
 	if err != nil {
 		return job.Result{}, err
 	}
-	rest := func(d time.Duration) meter.Step {
-		return func() error {
-			select {
-			case <-c.ctx.Done():
-			case <-time.After(d):
-			}
-			return context.Cause(c.ctx)
-		}
+	if _, _, err := c.holdings(); err != nil { // which collects the garbage of setting up
+		return job.Result{}, err
 	}
-	err = rest(meter.WarmUp(c.spec.Duration))()
-	if _, _, failure := c.holdings(); cmp.Or(err, failure) != nil { // setting up has left garbage, which is not idleness's to collect
-		return job.Result{}, cmp.Or(err, failure)
-	}
-	timed, err := c.time(meter.Loop{Steps: []meter.Step{rest(c.spec.Duration)}})
+	c.rest(meter.WarmUp(c.spec.Duration))
+	timed, err := c.time(meter.Loop{Steps: []meter.Step{func() error { c.rest(c.spec.Duration); return nil }}})
 	for i := 0; i < len(steps) && err == nil; i++ {
 		err = steps[i]()
 	}
 	r := job.Result{Spec: c.spec, Seconds: timed.Seconds, RailBytes: []uint64{}}
 	r.CPUPercent, r.PeerCPUPercent = timed.CPUPercent, timed.PeerCPUPercent
 	return r, err
+}
+
+func (c *client) rest(d time.Duration) {
+	select {
+	case <-c.ctx.Done():
+	case <-time.After(d):
+	}
 }
 
 func (c *client) churn() (job.Result, error) {

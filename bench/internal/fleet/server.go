@@ -114,7 +114,7 @@ func ask[T meter.Usage | meter.Holdings](ctx context.Context, server *child.Proc
 	server.WriteLine(string(q))
 	line, err := server.ReadLine(ctx)
 	if err != nil {
-		return answer, fmt.Errorf("the server: %w", err)
+		return answer, fmt.Errorf("%w: %w", errServer, err)
 	}
 	return answer, json.Unmarshal([]byte(line), &answer)
 }

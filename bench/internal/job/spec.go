@@ -59,6 +59,14 @@ const (
 	CUDA       Memory = "cuda"
 )
 
+// The transports that have targets, and the providers of libfabric that stand beside them.
+const (
+	Shm    = "shm"
+	Socket = "socket"
+	OFIShm = "ofi/shm"
+	OFITCP = "ofi/tcp"
+)
+
 // Go's own sockets, which a Spec can name in place of a transport of weft.
 const (
 	GoTCP  = "go/tcp"
@@ -80,6 +88,8 @@ const (
 	MaxGoroutines = 4096
 	MaxBatch      = 1 << 20
 	MaxDuration   = 24 * time.Hour
+	// LeastMapped is the size from which a peer on the same host maps a region from Alloc.
+	LeastMapped = 64 * units.KiB
 
 	maxInFlight   = 1 << 22
 	maxFootprint  = 4 * units.GiB
@@ -107,8 +117,6 @@ type Spec struct {
 	Duration time.Duration `json:"duration_ns"`
 	// Pause is the sleep before each call, which lets the peer fall asleep too.
 	Pause time.Duration `json:"pause_ns,omitempty"`
-	// Burst makes each call that many Sends, and the percentiles those of the last one's way to the peer.
-	Burst int `json:"burst,omitempty"`
 	// Bulk is the size of Puts that run meanwhile on the same connection.
 	Bulk   int  `json:"bulk_bytes,omitempty"`
 	Busy   bool `json:"busy,omitempty"` // both processes allocate all the while
@@ -136,6 +144,17 @@ func (op Op) IsCall() bool { return op == GRPC || op == Blob }
 // IsGo reports whether s runs on Go's own sockets.
 func (s Spec) IsGo() bool { return s.Transport == GoTCP || s.Transport == GoUnix }
 
+// OnLibfabric returns the transport of s as libfabric has it: its provider for the same kind of wire.
+func (s Spec) OnLibfabric() string {
+	switch s.Transport {
+	case Shm:
+		return OFIShm
+	case Socket:
+		return OFITCP
+	}
+	return s.Transport
+}
+
 // InFlight is the most operations that a resolved s has under way.
 func (s Spec) InFlight() int { return s.Batch * s.Goroutines }
 
@@ -155,6 +174,9 @@ func (s Spec) Resolve() (Spec, error) {
 	}
 	if s.IsGo() && s.Op == Send {
 		s.Op = Stream
+	}
+	if s.API == OFI {
+		s.Transport = s.OnLibfabric()
 	}
 	if s.Op.IsAtomic() {
 		s.Size = 8
@@ -202,7 +224,6 @@ func (s Spec) checkFields() error {
 		within("-bulk", s.Bulk, 0, MaxSize, units.Size),
 		within("-span", int64(s.Span), 0, maxFootprint, func(n int64) string { return fmt.Sprint(n, " B") }),
 		within("-batch", s.Batch, 0, MaxBatch, count),
-		within("burst", s.Burst, 0, MaxBatch, count),
 		within("-goroutines", s.Goroutines, 0, MaxGoroutines, count),
 		within("-duration", s.Duration, time.Millisecond, MaxDuration, time.Duration.String),
 		within("-pause", s.Pause, 0, MaxDuration, time.Duration.String),
@@ -225,21 +246,19 @@ func (s Spec) conflict() string {
 		return "-api readerat has only put and get, and no -batch"
 	case s.API == OFI && (!batchable || s.Goroutines > 1 || s.Batch > maxOFIWindow || s.Bulk > 0):
 		return "-api ofi has only send, tagged, put and get, one goroutine, -batch up to 256 and no -bulk"
-	case s.API == OFI && s.Transport != "ofi/shm" && s.Transport != "ofi/tcp":
+	case s.API == OFI && s.Transport != OFIShm && s.Transport != OFITCP:
 		return "-api ofi needs -transport ofi/shm or ofi/tcp"
 	case gpu && (!batchable || s.API == OFI || s.API == ReaderAt):
 		return "GPU memory goes only with send, tagged, put and get, on a Conn or in a batch"
 	case s.Memory == CUDA && s.API == Batch && s.Op.IsMessage():
 		return "a batch sends messages only from host memory"
-	case s.Burst > 0 && (s.Mode != Bandwidth || s.Op != Send || s.API != Conn || s.Size < 8 || s.Goroutines > 1 || s.Verify || gpu):
-		return "a burst is one goroutine's unverified Sends of 8 bytes or more from host memory"
 	case inFlight > maxInFlight || inFlight*int64(s.Size) > maxFootprint:
 		return "over 4 GiB or 4 million operations would be in flight; lower -size, -batch or -goroutines"
 	}
 	return ""
 }
 
-// String names s briefly, as in "bw ofi/shm put 4 KiB, 64 goroutines".
+// String names s briefly, as in "bw shm put 4 KiB, 64 goroutines".
 func (s Spec) String() string {
 	text := strings.Join(strings.Fields(fmt.Sprintf("%s %s %s %s %s", s.Mode, s.Load, s.Transport, s.Op, units.Size(s.Size))), " ")
 	if how := s.How(); how != "" {

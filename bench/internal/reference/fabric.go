@@ -1,4 +1,4 @@
-// Package reference times what is not Go: plain C on libfabric, and UCX's own benchmark.
+// Package reference times what weft is held against: plain C on libfabric, UCX's own benchmark, and bare shared memory.
 package reference
 
 import (

@@ -27,8 +27,8 @@ var ucxPaths = map[string]struct {
 	env   []string
 	least time.Duration
 }{
-	"ofi/shm": {[]string{"UCX_TLS=sm,self"}, 100 * time.Nanosecond},
-	"ofi/tcp": {[]string{"UCX_TLS=tcp,self", "UCX_NET_DEVICES=lo"}, 5 * time.Microsecond},
+	job.OFIShm: {[]string{"UCX_TLS=sm,self"}, 100 * time.Nanosecond},
+	job.OFITCP: {[]string{"UCX_TLS=tcp,self", "UCX_NET_DEVICES=lo"}, 5 * time.Microsecond},
 }
 
 // RunUCX times the counterpart of a resolved spec with ucx_perftest, which reuses one buffer. Since

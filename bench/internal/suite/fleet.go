@@ -82,6 +82,8 @@ func (l *Lab) Fleet(ctx context.Context, specs []job.Spec) error {
 		results := map[entry]series{}
 		if l.alternate(ctx, l.fleetRounds(c), slices.Concat(c.rivals, c.ours), results); ctx.Err() != nil {
 			return ctx.Err()
+		} else if len(results) == 0 {
+			continue
 		}
 		setting := c.rivals[0]
 		l.Console.Printf("%s of %s: %s\n\n", setting.Load, units.Size(setting.Size), setting.How())

@@ -46,6 +46,7 @@ const (
 	inC                // awaits delivery only at the end
 	deliveredC         // awaits delivery of each write
 	inUCX
+	inRing // Go on bare shared memory
 )
 
 // An entry is one side of a comparison.
@@ -60,6 +61,8 @@ func (e entry) name() string {
 		return "C"
 	case e.by == inUCX:
 		return "UCX"
+	case e.by == inRing:
+		return "ring"
 	case e.IsGo() && e.Op == job.GRPC:
 		return "gRPC"
 	case e.IsGo():
@@ -70,7 +73,7 @@ func (e entry) name() string {
 
 // socket returns the kind of Go's sockets that stands beside e: Unix beside shared memory, and otherwise TCP.
 func (e entry) socket() string {
-	if e.Transport == "shm" || e.Transport == "ofi/shm" {
+	if e.Transport == job.Shm {
 		return job.GoUnix
 	}
 	return job.GoTCP
@@ -87,11 +90,14 @@ func (e entry) on(op job.Op) entry {
 	return entry{job.Spec{Mode: e.Mode, Transport: e.socket(), Op: op, Size: e.Size, Duration: e.Duration, Pause: e.Pause, Busy: e.Busy}, e.by}
 }
 
-// in returns the counterpart of e in a program that is not Go, with that many operations in flight.
+// in returns the counterpart of e in a reference program, with that many operations in flight.
 func (e entry) in(by program, window int) entry {
 	op := e.Op
 	if op.IsMessage() {
 		op = job.Send
+	}
+	if by != inRing {
+		e.Transport = e.OnLibfabric()
 	}
 	return entry{job.Spec{Mode: e.Mode, Transport: e.Transport, Op: op, Size: e.Size, Duration: e.Duration, Goroutines: window, Busy: e.Busy}, by}
 }
@@ -173,6 +179,8 @@ func (l *Lab) run(ctx context.Context, e entry) (result job.Result, err error) {
 		return l.fabric.Run(ctx, resolved, e.by == deliveredC)
 	case e.by == inUCX:
 		return reference.RunUCX(ctx, resolved)
+	case e.by == inRing:
+		return reference.RunRing(ctx, resolved)
 	case e.by != inGo || e.Mode == job.Fleet:
 		result, err = l.runConfined(ctx, e)
 	default:

@@ -66,7 +66,7 @@ func headline(r job.Result) string {
 	switch {
 	case r.Mode == job.Latency && r.InFlight() == 1:
 		return units.Micros(r.Usec)
-	case r.Mode == job.Latency || r.Size < units.KiB:
+	case r.Mode != job.Bandwidth || r.Size < units.KiB:
 		return units.Rate(speed(r))
 	}
 	return units.Bandwidth(r.MBPerSec)

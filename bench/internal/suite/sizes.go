@@ -8,11 +8,12 @@ import (
 
 	"github.com/weft/weft/bench/internal/host"
 	"github.com/weft/weft/bench/internal/job"
+	"github.com/weft/weft/bench/internal/reference"
 	"github.com/weft/weft/bench/internal/report"
 	"github.com/weft/weft/bench/internal/units"
 )
 
-var rivalNames = []string{"C", "Go net", "gRPC", "UCX"}
+var rivalNames = []string{"C", "Go net", "gRPC", "UCX", "ring"}
 
 // A contest is one operation at one size: weft's ways to do it, and those of others.
 type contest struct{ ours, rivals []entry }
@@ -47,7 +48,8 @@ func (l *Lab) Sizes(ctx context.Context, chart *report.Chart) error {
 	l.print(table)
 	l.Console.Printf("\nHow many times as fast weft is: the median (least-most) of %d rounds on %s.\n"+
 		"Latency is half a round trip. C and UCX keep up to 64 operations in flight and await delivery only at the end;\n"+
-		"UCX reuses one buffer. Go's net and gRPC use a Unix socket beside ofi/shm, and otherwise TCP.\n", l.Rounds, host.Summary())
+		"UCX reuses one buffer, and the ring is one goroutine on bare shared memory.\n"+
+		"Go's net and gRPC use a Unix socket beside shm, and otherwise TCP.\n", l.Rounds, host.Summary())
 	return l.outcome(ctx)
 }
 
@@ -100,6 +102,10 @@ func newContest(specs []job.Spec) (c contest) {
 	}
 	if first.Op.IsMessage() || first.Op.IsTransfer() && first.Mode == job.Bandwidth {
 		c.rivals = append(c.rivals, first.in(inUCX, window))
+	}
+	short := first.Op.IsMessage() && first.Mode == job.Latency && first.Size <= reference.MaxRingMessage
+	if first.Transport == job.Shm && (short || first.Op.IsTransfer() && first.Size > 0) {
+		c.rivals = append(c.rivals, first.in(inRing, 1))
 	}
 	return c
 }

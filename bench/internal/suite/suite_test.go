@@ -1,6 +1,7 @@
 package suite
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -36,18 +37,44 @@ func TestOnlyOurOwnLossesAreSteps(t *testing.T) {
 }
 
 func TestEveryTargetCanBeMeasured(t *testing.T) {
-	for _, transport := range []string{"ofi/shm", "ofi/tcp", "socket"} {
+	for _, transport := range []string{job.Shm, job.Socket} {
+		named := map[string]bool{}
 		for _, target := range targetsOf(transport, time.Second) {
-			for _, e := range target.entries() {
-				_, err := e.Resolve()
-				assert.NoError(t, err, target.what)
+			assert.False(t, named[target.what], "twice: %s", target.what)
+			named[target.what] = true
+			for _, p := range target.pairs {
+				_, ours := p.ours.Resolve()
+				_, theirs := p.anchor().Resolve()
+				assert.NoError(t, errors.Join(ours, theirs), target.what)
+				assert.Equal(t, target.gauge.show == nil, p.rival == entry{}, target.what)
 			}
 		}
+		assert.NotEmpty(t, named)
 	}
 }
 
+func TestARangeOfSizesIsJudgedByItsWorstOrItsMean(t *testing.T) {
+	sizes, heats := target{gauge: faster}, map[entry]*heat{}
+	for size, rate := range []int64{400, 50, 400} {
+		e := entry{Spec: job.Spec{Size: size}}
+		p := pair{e, e.in(inC, 1)}
+		sizes.pairs = append(sizes.pairs, p)
+		heats[p.anchor()] = &heat{results: map[entry]series{p.ours: rates(size, rate), p.rival: rates(size, 100)}}
+	}
+	measured, worst := sizes.assess(heats)
+	assert.Equal(t, []float64{0.5, 1}, []float64{measured.Median, float64(worst.ours.Size)})
+
+	sizes.onAverage = true
+	measured, _ = sizes.assess(heats)
+	assert.InDelta(t, 2, measured.Median, 1e-9)
+
+	delete(heats[worst.rival].results, worst.ours)
+	measured, _ = sizes.assess(heats)
+	assert.Nil(t, measured, "a size that failed must not be left out of the mean")
+}
+
 func TestSweepMatchesOperationsInFlight(t *testing.T) {
-	l := Lab{Grid: job.Grid{Base: job.Spec{Duration: time.Second}, Transports: []string{"ofi/shm"}}}
+	l := Lab{Grid: job.Grid{Base: job.Spec{Duration: time.Second}, Transports: []string{job.Shm}}}
 	apis := map[job.API]bool{}
 	for _, c := range l.sweepCells() {
 		ours, err := c.ours.Resolve()

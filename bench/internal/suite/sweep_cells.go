@@ -77,7 +77,7 @@ func (l *Lab) sweepCells() (cells []cell) {
 				spec := line
 				spec.Size = size
 				s, err := spec.Resolve()
-				if err != nil || s.Transport != transport || seen[s] || s.InFlight() > 1 && s.InFlight()*s.Size > sweepInFlight {
+				if err != nil || line.Transport != transport || seen[s] || s.InFlight() > 1 && s.InFlight()*s.Size > sweepInFlight {
 					continue
 				}
 				seen[s] = true
@@ -89,13 +89,10 @@ func (l *Lab) sweepCells() (cells []cell) {
 }
 
 // sweepRival is C with as many operations in flight. Not every provider has
-// atomics, so a read of a word stands in for them; C on TCP stands beside socket.
+// atomics, so a read of a word stands in for them.
 func sweepRival(s job.Spec) entry {
 	if s.Op.IsAtomic() {
 		s.Op = job.Get
-	}
-	if s.Transport == "socket" {
-		s.Transport = "ofi/tcp"
 	}
 	return entry{Spec: s}.in(deliveredC, min(s.InFlight(), job.MaxGoroutines))
 }

@@ -1,9 +1,13 @@
 package suite
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/weft/weft/bench/internal/host"
@@ -12,41 +16,17 @@ import (
 	"github.com/weft/weft/bench/internal/units"
 )
 
-// A gauge is a kind of figure, and the side of a limit on which it is good.
-type gauge struct {
-	figure figure
-	unit   string
-	atMost bool
-	// show gives the figure behind a ratio. It is nil where there is no reference.
-	show func(job.Result) string
-}
-
-var (
-	faster = gauge{timesAsFast, "×", false, headline}
-	longer = gauge{func(ours, theirs job.Result) float64 { return ours.Usec / theirs.Usec }, "×", true, headline}
-	wakeUp = gauge{func(ours, theirs job.Result) float64 { return ours.P50 / theirs.P50 }, "×", true,
-		func(r job.Result) string { return units.Micros(r.P50) }}
-	overhead = gauge{func(ours, theirs job.Result) float64 { return (ours.Usec - theirs.Usec) * 1e3 }, " ns", true,
-		func(r job.Result) string { return units.Micros(r.Usec) }}
-
-	allocations = gauge{func(r, _ job.Result) float64 { return r.Allocs + r.PeerAllocs }, "", true, nil}
-	peerCPU     = gauge{func(r, _ job.Result) float64 { return r.PeerCPUUsec * r.OpsPerSec / 1e4 }, "%", true, nil}
-	tail        = gauge{func(r, _ job.Result) float64 { return r.P99 * float64(r.Legs()) }, " µs", true, nil}
-)
+// A pair is weft and its reference, which is the zero entry if the gauge needs none.
+type pair struct{ ours, rival entry }
 
 // A target is a figure that weft means to reach.
 type target struct {
-	what        string
-	gauge       gauge
-	limit       float64
-	ours, rival entry
-}
-
-func (t target) entries() []entry {
-	if t.gauge.show == nil {
-		return []entry{t.ours}
-	}
-	return []entry{t.ours, t.rival}
+	what  string
+	gauge gauge
+	limit float64
+	// pairs differ only in size. The worst of them is judged, or with onAverage their geometric mean.
+	pairs     []pair
+	onAverage bool
 }
 
 // A verdict is a target's line of JSON.
@@ -60,32 +40,56 @@ type verdict struct {
 	Met      bool    `json:"met"`
 }
 
-// Targets measures every speed target that concerns one host.
-func (l *Lab) Targets(ctx context.Context) error {
+// A heat is entries that run in turn, with their results. Pairs with one reference share a heat.
+type heat struct {
+	entries []entry
+	rounds  int
+	results map[entry]series // nil until it has run
+}
+
+// anchor names the heat of p.
+func (p pair) anchor() entry { return cmp.Or(p.rival, p.ours) }
+
+// Targets measures every speed target that concerns one host, or if match is not nil those whose name it matches.
+func (l *Lab) Targets(ctx context.Context, match *regexp.Regexp) error {
 	l.setDefaults(5, 250*time.Millisecond)
-	var targets []target
-	for _, transport := range l.Grid.Transports {
-		for _, t := range targetsOf(transport, l.Grid.Base.Duration) {
-			if l.selects(t.ours.Spec) {
-				t.ours.Verify, t.ours.Busy = l.Grid.Base.Verify && t.ours.Burst == 0, l.Grid.Base.Busy
-				targets = append(targets, t)
-				l.total += l.Rounds * len(t.entries())
-			}
-		}
-	}
+	targets := l.selectTargets(match)
 	if len(targets) == 0 {
-		return errors.New("no target fits these flags; targets are set for ofi/shm, ofi/tcp and socket")
+		return errors.New("no target fits these flags; targets are set for shm and socket")
 	}
+	heats := l.planHeats(targets)
 	table := report.NewTable("transport", "what", ">weft", ">reference", ">measured", ">spread", "target", "met")
 	for _, t := range targets {
-		results := map[entry]series{}
-		if l.alternate(ctx, l.Rounds, t.entries(), results); ctx.Err() == nil {
-			table.Add(l.judge(t, results)...)
+		for _, p := range t.pairs {
+			if h := heats[p.anchor()]; h.results == nil {
+				h.results = map[entry]series{}
+				l.alternate(ctx, h.rounds, h.entries, h.results)
+			}
+		}
+		if ctx.Err() == nil {
+			table.Add(l.judge(t, heats)...)
 		}
 	}
 	l.print(table)
-	l.Console.Printf("\nMedians of %d rounds of %v, in turn with the reference, on %s.\n", l.Rounds, l.Grid.Base.Duration, host.Summary())
+	l.Console.Printf("\nMedians of %d rounds of %v, in turn with the reference, on %s.\n"+
+		"Runs with many connections are %d times as long, and idle ones have one round. Over a range of sizes, the figures are the worst size's.\n",
+		l.Rounds, l.Grid.Base.Duration, host.Summary(), fleetStretch)
 	return l.outcome(ctx)
+}
+
+func (l *Lab) selectTargets(match *regexp.Regexp) (targets []target) {
+	for _, transport := range l.Grid.Transports {
+		for _, t := range targetsOf(transport, l.Grid.Base.Duration) {
+			if match != nil && !match.MatchString(t.what) || slices.ContainsFunc(t.pairs, func(p pair) bool { return !l.selects(p.ours.Spec) }) {
+				continue
+			}
+			for i := range t.pairs {
+				t.pairs[i].ours.Verify, t.pairs[i].ours.Busy = l.Grid.Base.Verify, l.Grid.Base.Busy
+			}
+			targets = append(targets, t)
+		}
+	}
+	return targets
 }
 
 func (l *Lab) selects(spec job.Spec) bool {
@@ -95,23 +99,67 @@ func (l *Lab) selects(spec job.Spec) bool {
 		allows(g.Memories, s.Memory) && allows(g.Batches, s.Batch) && allows(g.Goroutines, s.Goroutines)
 }
 
+// planHeats returns the heats by anchor.
+func (l *Lab) planHeats(targets []target) map[entry]*heat {
+	heats := map[entry]*heat{}
+	for _, t := range targets {
+		for _, p := range t.pairs {
+			if heats[p.anchor()] == nil {
+				heats[p.anchor()] = &heat{rounds: l.Rounds}
+			}
+			h := heats[p.anchor()]
+			if p.ours.Load == job.Idle {
+				h.rounds = 1
+			}
+			for _, e := range []entry{p.ours, p.anchor()} {
+				if !slices.Contains(h.entries, e) {
+					h.entries, l.total = append(h.entries, e), l.total+h.rounds
+				}
+			}
+		}
+	}
+	return heats
+}
+
+// assess returns the target's figure and its worst pair. The figure is nil unless every pair has run.
+func (t target) assess(heats map[entry]*heat) (measured *spread, worst pair) {
+	var medians []float64
+	var logs float64
+	for _, p := range t.pairs {
+		results := heats[p.anchor()].results
+		s := spreadOf(t.gauge.figure, results[p.ours], results[p.anchor()])
+		if s == nil {
+			return nil, p
+		}
+		if measured == nil || s.Median > measured.Median == t.gauge.atMost {
+			measured, worst = s, p
+		}
+		medians, logs = append(medians, s.Median), logs+math.Log(s.Median)
+	}
+	if t.onAverage {
+		measured = &spread{math.Exp(logs / float64(len(medians))), slices.Min(medians), slices.Max(medians), measured.Rounds}
+	}
+	return measured, worst
+}
+
 // judge returns the target's row, and records its verdict.
-func (l *Lab) judge(t target, results map[entry]series) []string {
-	ours, theirs, g := results[t.ours], results[t.rival], t.gauge
+func (l *Lab) judge(t target, heats map[entry]*heat) []string {
+	g, what := t.gauge, t.what
 	bound := fmt.Sprintf("%s %g%s", map[bool]string{true: "≤", false: "≥"}[g.atMost], t.limit, g.unit)
-	measured := spreadOf(g.figure, ours, theirs)
-	if g.show == nil {
-		measured = spreadOf(g.figure, ours, ours)
-	}
+	measured, p := t.assess(heats)
 	if measured == nil {
-		return []string{t.ours.Transport, t.what, "-", "-", "-", "-", bound, "not run"}
+		return []string{p.ours.Transport, what, "-", "-", "-", "-", bound, "not run"}
 	}
+	ours, theirs := heats[p.anchor()].results[p.ours], heats[p.anchor()].results[p.rival]
 	met := measured.Median == t.limit || measured.Median < t.limit == g.atMost
-	l.Console.Record(verdict{compare(ours, t.rival, theirs), t.what, measured, g.unit, t.limit, g.atMost, met})
+	l.Console.Record(verdict{compare(ours, p.rival, theirs), what, measured, g.unit, t.limit, g.atMost, met})
 	weft, reference := "-", "-"
-	if g.show != nil {
+	if g.show != nil && !t.onAverage {
 		weft, reference = g.show(ours.typical()), g.show(theirs.typical())
 	}
-	return []string{t.ours.Transport, t.what, weft, reference, units.Number(measured.Median) + g.unit, measured.extent(), bound,
+	if len(t.pairs) > 1 && !t.onAverage {
+		what += " (" + units.Size(p.ours.Size) + ")"
+	}
+	return []string{p.ours.Transport, what, weft, reference, units.Number(measured.Median) + g.unit, measured.extent(), bound,
 		map[bool]string{true: "yes", false: "NO"}[met]}
 }

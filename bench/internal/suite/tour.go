@@ -28,9 +28,10 @@ var stops = []stop{
 	{"4 KiB puts", job.Spec{Mode: job.Bandwidth, Op: job.Put, Size: 4 * units.KiB, Batch: 1024}},
 	{"1 MiB puts", job.Spec{Mode: job.Bandwidth, Op: job.Put, Size: units.MiB}},
 	{"1 MiB gets", job.Spec{Mode: job.Bandwidth, Op: job.Get, Size: units.MiB}},
+	{"200 connections", job.Spec{Mode: job.Fleet, Op: job.Stream, Size: job.RequestSize, Conns: 200}},
 }
 
-// Tour times messages and one-sided transfers briefly on each transport, beside Go's TCP.
+// Tour times messages, one-sided transfers and a fleet briefly on each transport, beside Go's TCP.
 // It fails only if no transport works.
 func (l *Lab) Tour(ctx context.Context) error {
 	transports := slices.Concat([]string{job.GoTCP}, l.Grid.Transports)
@@ -61,6 +62,7 @@ func (l *Lab) Tour(ctx context.Context) error {
 	}
 	l.Console.Printf("\nTwo processes and plain slices; × is times as fast as Go's TCP, which writes messages of the same size.\n" +
 		"Latency is half a round trip. Puts and gets are scattered over 64 MiB, the small ones in batches.\n" +
+		"The 200 connections are streams, each with one 256 B request and its echo at a time.\n" +
 		"weftbench info says why a transport is unusable, and weftbench help what else there is.\n")
 	if !worked {
 		return errors.New("no transport works on this host; see weftbench info")
@@ -74,6 +76,9 @@ func (l *Lab) Tour(ctx context.Context) error {
 // visit returns one cell of the tour's table.
 func (l *Lab) visit(ctx context.Context, e entry, results map[entry]series) (cell string, ok bool) {
 	rival := with(e.on(job.Stream), func(rival *entry) { rival.Transport = job.GoTCP })
+	if e.Mode == job.Fleet {
+		rival = e.over(job.GoTCP)
+	}
 	if e.IsGo() {
 		e = rival
 	}

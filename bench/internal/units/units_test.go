@@ -46,3 +46,26 @@ func TestFigures(t *testing.T) {
 	assert.Equal(t, "0 B/s", Bandwidth(0))
 	assert.Equal(t, "1025 B", Size(1025))
 }
+
+func TestParseCount(t *testing.T) {
+	for text, want := range map[string]int{"0": 0, "200": 200, "10_000": 10_000, "10k": 10_000, " 2 K": 2000, "1.5M": 1_500_000} {
+		got, err := ParseCount(text)
+		require.NoError(t, err, text)
+		assert.Equal(t, want, got, text)
+	}
+	for _, text := range []string{"", "k", "-1", "1e3", "0.5", "1.0001k", "1KiB", "9999999999999"} {
+		_, err := ParseCount(text)
+		assert.Error(t, err, text)
+	}
+}
+
+func FuzzParseCount(f *testing.F) {
+	for _, text := range []string{"200", "10_000", "1.5 M", "999999999999m"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if count, err := ParseCount(text); err == nil {
+			require.GreaterOrEqual(t, count, 0)
+		}
+	})
+}

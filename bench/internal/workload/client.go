@@ -152,7 +152,7 @@ func (c *client) time(steps []meter.Step) (job.Result, error) {
 		return job.Result{}, err
 	}
 
-	ops, legs := tally.Calls*int64(s.Legs()*max(s.Burst, 1)), float64(s.Legs())
+	ops, legs := tally.Calls*int64(s.Legs()), float64(s.Legs())
 	if s.API == job.Batch {
 		ops *= int64(s.Batch)
 	}
@@ -161,9 +161,6 @@ func (c *client) time(steps []meter.Step) (job.Result, error) {
 		r.Usec = tally.Times.Mean() / legs
 	}
 	times := tally.Times.Percentiles()
-	if s.Burst > 0 {
-		times = peer.Delays
-	}
 	r.P50, r.P99, r.P999 = times.P50/legs, times.P99/legs, times.P999/legs
 	r.CPUUsec, r.Allocs = tally.Used.Per(ops)
 	r.PeerCPUUsec, r.PeerAllocs = peer.Used.Per(ops)

@@ -70,8 +70,6 @@ func (c *client) messageSteps() ([]meter.Step, error) {
 		switch {
 		case s.API == job.Batch:
 			steps = append(steps, l.batchStep())
-		case s.Burst > 0:
-			steps = append(steps, l.burstStep)
 		default:
 			steps = append(steps, l.step)
 		}

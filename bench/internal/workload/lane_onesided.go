@@ -20,7 +20,7 @@ type transferLane struct {
 	*client
 	lane   int
 	memory *arena
-	slots  scatter
+	slots  job.Scatter
 	move   func(buffer) error
 	batch  *endpoint.Batch // what move adds to, if it is not nil
 	count  int             // operations in a step
@@ -30,7 +30,7 @@ type transferLane struct {
 func (c *client) transferSteps(memory *arena, target mr.Remote, shared mover) []meter.Step {
 	var steps []meter.Step
 	for lane := range c.spec.Goroutines {
-		l := &transferLane{client: c, lane: lane, memory: memory, slots: newScatter(c.spec, lane), count: 1}
+		l := &transferLane{client: c, lane: lane, memory: memory, slots: job.NewScatter(c.spec, lane), count: 1}
 		m := shared
 		if c.spec.API == job.Batch {
 			l.batch, l.count = c.conn.NewBatch(), c.spec.Batch
@@ -51,11 +51,11 @@ func (c *client) transferSteps(memory *arena, target mr.Remote, shared mover) []
 // step builds a batch anew each time, so that the cost of building is counted.
 func (l *transferLane) step() error {
 	if l.batch == nil {
-		return l.move(l.memory.at(l.slots.next(), l.spec.Size))
+		return l.move(l.memory.at(l.slots.Next(), l.spec.Size))
 	}
 	l.batch.Reset()
 	for range l.count {
-		_ = l.move(l.memory.at(l.slots.next(), l.spec.Size)) // only adds
+		_ = l.move(l.memory.at(l.slots.Next(), l.spec.Size)) // only adds
 	}
 	if l.spec.Verify && l.spec.Op == job.Put {
 		l.batch.SendTagged(uint64(l.lane), nil)
@@ -69,7 +69,7 @@ func (l *transferLane) verifiedStep() error {
 	before := l.slots
 	eachSlot := func(visit func(buffer) error) (err error) {
 		for i, slots := 0, before; i < l.count && err == nil; i++ {
-			err = visit(l.memory.at(slots.next(), l.spec.Size))
+			err = visit(l.memory.at(slots.Next(), l.spec.Size))
 		}
 		return err
 	}

@@ -148,32 +148,5 @@ func (w *gpuWindow) with(size int, use func(staged []byte) error) error {
 	return use(w.staged[:size])
 }
 
-// A scatter walks the slots of a span that belong to one goroutine, so that
-// neighbours in time are not neighbours in memory. It visits all before it repeats one.
-type scatter struct {
-	first, pitch int // in bytes
-	slots, step  int
-	slot         int
-}
-
-func newScatter(s job.Spec, lane int) scatter {
-	size := max(s.Size, 1)
-	slots, prime := s.Span/size/s.Goroutines, 7919
-	for _, other := range []int{7907, 7901} {
-		if slots%prime == 0 {
-			prime = other
-		}
-	}
-	return scatter{first: lane * size, pitch: s.Goroutines * size, slots: slots, step: prime % slots}
-}
-
-// next returns the offset of the next slot.
-func (s *scatter) next() int {
-	if s.slot += s.step; s.slot >= s.slots {
-		s.slot -= s.slots
-	}
-	return s.first + s.slot*s.pitch
-}
-
 // slotSeed is the seed of what a verified Get finds at offset.
 func slotSeed(offset int) uint64 { return pattern.Seed(0, uint64(offset)) }

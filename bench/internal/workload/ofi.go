@@ -36,10 +36,10 @@ func Provider(transport string) (string, error) {
 	switch {
 	case err != nil:
 		return "", err
-	case transport == "ofi/shm":
+	case transport == job.OFIShm:
 		return "shm", nil
-	case transport != "ofi/tcp":
-		return "", errors.New("only ofi/shm and ofi/tcp have this reference")
+	case transport != job.OFITCP:
+		return "", errors.New("only shm, socket and ofi/tcp have this reference")
 	case version.AtLeast(1, 18):
 		return "tcp", nil
 	}
@@ -261,7 +261,7 @@ func (l *ofiLink) post(kind ofi.OpKind, flags ofi.OpFlags, b buffer) (err error)
 }
 
 func (l *ofiLink) put(b buffer) error {
-	if b.size == 0 && l.end.spec.Transport == "ofi/shm" { // libfabric 1.17 would never report its delivery
+	if b.size == 0 && l.end.spec.Transport == job.OFIShm { // libfabric 1.17 would never report its delivery
 		return l.post(ofi.OpWrite, 0, b)
 	}
 	if err := l.post(ofi.OpWrite, ofi.DeliveryComplete, b); err != nil || len(l.queued) == 0 {

@@ -33,10 +33,9 @@ type passive struct {
 	target  *arena
 
 	messages checker
-	slots    []scatter // where each lane's next Put lands
+	slots    []job.Scatter // where each lane's next Put lands
 	puts     []uint64
 	mismatch error // the first
-	delays   *meter.Histogram
 }
 
 // servePassive plays the server's part in a job that has been admitted.
@@ -96,7 +95,7 @@ func (p *passive) setUp(asked request) (offered offer, err error) {
 func (p *passive) setUpTarget() (err error) {
 	s := p.spec
 	if s.Op.IsAtomic() {
-		if p.target, err = p.allocate(s.PeerMemory, s.Goroutines*wordPitch, true); err == nil {
+		if p.target, err = p.allocate(s.PeerMemory, max(s.Goroutines*wordPitch, job.LeastMapped), true); err == nil {
 			clear(p.target.host)
 		}
 		return err
@@ -107,7 +106,7 @@ func (p *passive) setUpTarget() (err error) {
 	if s.Op == job.Put {
 		p.puts = make([]uint64, s.Goroutines)
 		for lane := range s.Goroutines {
-			p.slots = append(p.slots, newScatter(s, lane))
+			p.slots = append(p.slots, job.NewScatter(s, lane))
 		}
 		return nil
 	}
@@ -153,7 +152,6 @@ func (p *passive) phase() error {
 	payload, marker := payloadSize(s), markerSize(s)
 	inbox := p.inbox.at(0, max(payload, 1))
 	answer := s.Mode == job.Latency || !s.Op.IsMessage()
-	p.delays = new(meter.Histogram)
 	before := meter.ReadUsage()
 	for {
 		size, lane, err := p.link.recv(anyLane, inbox)
@@ -164,8 +162,6 @@ func (p *passive) phase() error {
 			return p.endPhase(before)
 		case size != payload:
 			return wrongSize(size, payload)
-		case s.Burst > 0:
-			p.timeBurst()
 		case s.Verify:
 			if err := p.verify(lane); err != nil {
 				return err
@@ -189,7 +185,7 @@ func (p *passive) verify(lane int) (err error) {
 		err = p.messages.check(p.inbox.at(0, s.Size), lane, lane)
 	case s.Op == job.Put:
 		for range s.Batch {
-			failure := p.target.at(p.slots[lane].next(), s.Size).check(pattern.Seed(lane, p.puts[lane]))
+			failure := p.target.at(p.slots[lane].Next(), s.Size).check(pattern.Seed(lane, p.puts[lane]))
 			if p.puts[lane]++; err == nil {
 				err = failure
 			}
@@ -208,7 +204,7 @@ func (p *passive) endPhase(before meter.Usage) error {
 	if err := p.link.send(0, p.inbox.at(0, markerSize(p.spec))); err != nil {
 		return err
 	}
-	r := report{Used: meter.ReadUsage().Since(before), Received: p.messages.ledger, Delays: p.delays.Percentiles()}
+	r := report{Used: meter.ReadUsage().Since(before), Received: p.messages.ledger}
 	if p.mismatch != nil {
 		r.Mismatch = p.mismatch.Error()
 	}

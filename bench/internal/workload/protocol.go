@@ -41,11 +41,10 @@ type offer struct {
 
 // A report follows each phase.
 type report struct {
-	Used     meter.Usage       `json:"used"`
-	Received ledger            `json:"received"`
-	Word     uint64            `json:"word"`   // the sum of the words that atomics act on
-	Delays   meter.Percentiles `json:"delays"` // of bursts
-	Mismatch string            `json:"mismatch,omitempty"`
+	Used     meter.Usage `json:"used"`
+	Received ledger      `json:"received"`
+	Word     uint64      `json:"word"` // the sum of the words that atomics act on
+	Mismatch string      `json:"mismatch,omitempty"`
 }
 
 // A ledger sums up messages whatever their order: with Check on each, it finds one lost, doubled or replaced.

@@ -28,9 +28,9 @@ func FuzzParseRequest(f *testing.F) {
 		require.Equal(t, s, again)
 		require.Greater(t, footprint(s), int64(s.Size)+int64(s.Span))
 		if s.Op.IsTransfer() {
-			slots := newScatter(s, s.Goroutines-1)
-			require.GreaterOrEqual(t, slots.slots, s.Batch)
-			require.LessOrEqual(t, slots.first+(slots.slots-1)*slots.pitch+s.Size, s.Span)
+			slots := job.NewScatter(s, s.Goroutines-1)
+			require.GreaterOrEqual(t, slots.Len(), s.Batch)
+			require.LessOrEqual(t, slots.Offset(slots.Len()-1)+s.Size, s.Span)
 		}
 	})
 }
@@ -43,9 +43,9 @@ func TestScatterVisitsEverySlotOnce(t *testing.T) {
 	} {
 		seen := map[int]bool{}
 		for lane := range s.Goroutines {
-			slots := newScatter(s, lane)
-			for range slots.slots {
-				seen[slots.next()] = true
+			slots := job.NewScatter(s, lane)
+			for range slots.Len() {
+				seen[slots.Next()] = true
 			}
 		}
 		require.Len(t, seen, s.Span/s.Size)

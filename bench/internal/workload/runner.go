@@ -76,7 +76,7 @@ func (r *Runner) Run(ctx context.Context, spec job.Spec) (job.Result, error) {
 func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (*peer, error) {
 	transport, config := spec.Transport, endpoint.Config{Devices: r.Devices}
 	if spec.IsGo() || spec.API == job.OFI { // the connection then carries no data
-		if transport = "socket"; r.Connect != "" {
+		if transport = job.Socket; r.Connect != "" {
 			transport = ""
 		}
 	}

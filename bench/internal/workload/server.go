@@ -128,6 +128,9 @@ func footprint(s job.Spec) int64 {
 	const perGoroutine, perCall = 2 * wordPitch, 16 * units.KiB
 	size, goroutines := int64(s.Size), int64(s.Goroutines)
 	need := 2*size + int64(s.Span) + bulkPutters*int64(s.Bulk) + goroutines*perGoroutine
+	if s.Op.IsAtomic() {
+		need += job.LeastMapped
+	}
 	if s.Op.IsCall() {
 		need += grpcWindow + goroutines*(3*size+perCall) // each as it arrived, decoded and encoded
 	}
