@@ -4,7 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/progress"
+	"github.com/weft/weft/endpoint/internal/protocol"
 	"github.com/weft/weft/endpoint/internal/wire"
 	"github.com/weft/weft/mr"
 )
@@ -17,31 +18,35 @@ import (
 // is then a [BatchError]. A change to a running batch is ignored, and makes Wait fail.
 type Batch struct {
 	conn  *Conn
-	batch *session.Batch
+	batch *progress.Batch
 }
 
 // NewBatch returns an empty batch.
-func (c *Conn) NewBatch() *Batch { return &Batch{c, c.session.NewBatch()} }
+func (c *Conn) NewBatch() *Batch { return &Batch{c, c.core.NewBatch()} }
 
 // Put adds a copy of src to the start of dst.
-func (b *Batch) Put(dst mr.Remote, src []byte) { b.transfer(wire.Put, &dst, session.Local{Bytes: src}) }
+func (b *Batch) Put(dst mr.Remote, src []byte) {
+	b.transfer(wire.Put, &dst, protocol.Local{Bytes: src})
+}
 
 // Get adds a copy from the start of src that fills dst.
-func (b *Batch) Get(dst []byte, src mr.Remote) { b.transfer(wire.Get, &src, session.Local{Bytes: dst}) }
+func (b *Batch) Get(dst []byte, src mr.Remote) {
+	b.transfer(wire.Get, &src, protocol.Local{Bytes: dst})
+}
 
 // PutSpan is Put from host or GPU memory.
 func (b *Batch) PutSpan(dst mr.Remote, src mr.Span) {
-	b.transfer(wire.Put, &dst, session.Local{Span: src, IsSpan: true})
+	b.transfer(wire.Put, &dst, protocol.Local{Span: src, IsSpan: true})
 }
 
 // GetSpan is Get into host or GPU memory.
 func (b *Batch) GetSpan(dst mr.Span, src mr.Remote) {
-	b.transfer(wire.Get, &src, session.Local{Span: dst, IsSpan: true})
+	b.transfer(wire.Get, &src, protocol.Local{Span: dst, IsSpan: true})
 }
 
-func (b *Batch) transfer(kind wire.Kind, remote *mr.Remote, local session.Local) {
-	if b.batch.Edit() {
-		b.batch.Transfer(kind, remote, &local)
+func (b *Batch) transfer(kind wire.Kind, remote *mr.Remote, local protocol.Local) {
+	if list := b.batch.Edit(); list != nil {
+		list.Transfer(kind, remote, &local)
 		b.batch.Edited()
 	}
 }
@@ -57,37 +62,50 @@ func (b *Batch) GetPages(dst mr.Span, dstPages []int, src mr.Remote, srcPages []
 }
 
 func (b *Batch) pages(kind wire.Kind, remote mr.Remote, remotePages []int, local mr.Span, localPages []int, pageSize int) {
-	if !b.batch.Edit() {
+	list := b.batch.Edit()
+	if list == nil {
 		return
 	}
 	defer b.batch.Edited()
 	if pageSize <= 0 || len(remotePages) != len(localPages) {
-		b.batch.Reject(kind, fmt.Errorf("%d local and %d remote pages of %d bytes: the lists must be equally long, and the size positive",
+		list.Reject(kind, fmt.Errorf("%d local and %d remote pages of %d bytes: the lists must be equally long, and the size positive",
 			len(localPages), len(remotePages), pageSize))
 		return
 	}
 	remoteCount, localCount := remote.Len()/pageSize, local.Length/pageSize
 	for i, there := range remotePages {
 		if here := localPages[i]; here < 0 || here >= localCount || there < 0 || there >= remoteCount {
-			b.batch.Reject(kind, fmt.Errorf("%w: local page %d of %d, remote page %d of %d", mr.ErrAccess, here, localCount, there, remoteCount))
+			list.Reject(kind, fmt.Errorf("%w: local page %d of %d, remote page %d of %d", mr.ErrAccess, here, localCount, there, remoteCount))
 		} else {
 			page := remote.Slice(there*pageSize, pageSize)
-			b.batch.Transfer(kind, &page, &session.Local{Span: local.Slice(here*pageSize, pageSize), IsSpan: true})
+			list.Transfer(kind, &page, &protocol.Local{Span: local.Slice(here*pageSize, pageSize), IsSpan: true})
 		}
 	}
 }
 
 // Send adds a message, which arrives after every earlier Put of the batch is visible.
-func (b *Batch) Send(p []byte) { b.batch.Send(wire.Untagged, 0, p) }
+func (b *Batch) Send(p []byte) { b.send(wire.Untagged, 0, p) }
 
 // SendTagged is Send with a tag.
-func (b *Batch) SendTagged(tag uint64, p []byte) { b.batch.Send(wire.Tagged, tag, p) }
+func (b *Batch) SendTagged(tag uint64, p []byte) { b.send(wire.Tagged, tag, p) }
+
+func (b *Batch) send(class wire.Kind, tag uint64, p []byte) {
+	if list := b.batch.Edit(); list != nil {
+		list.Send(class, tag, p)
+		b.batch.Edited()
+	}
+}
 
 // Len returns the number of operations that have been added.
 func (b *Batch) Len() int { return b.batch.Len() }
 
 // Reset empties the batch, and keeps its storage for the next use.
-func (b *Batch) Reset() { b.batch.Reset() }
+func (b *Batch) Reset() {
+	if list := b.batch.Edit(); list != nil {
+		list.Reset()
+		b.batch.Edited()
+	}
+}
 
 // Do runs the batch: Start, then Wait.
 func (b *Batch) Do(ctx context.Context) error {

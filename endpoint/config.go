@@ -27,12 +27,17 @@ type Config struct {
 	RequireRDMA bool
 	// PeerTimeout is how long a peer may be silent before it is lost. It also bounds a
 	// handshake and Close. The default is 10 seconds, and the least is 10 milliseconds.
-	// A link must be able to move 1 MiB in this time.
+	// A slow peer is not a silent one, however slow.
 	PeerTimeout time.Duration
+	// MaxSpin bounds how long a call polls in vain before it sleeps, and eight times that within a large
+	// transfer. One goroutine of an endpoint spins at a time, and only while waits have lately been shorter
+	// than this. The default is 50 microseconds, and the most is a second. A negative value turns spinning off.
+	MaxSpin time.Duration
 	// HandshakeTLS makes both sides authenticate. The payload is not encrypted.
 	HandshakeTLS *tls.Config
-	// EarlyBytes bounds the messages that a connection stores while a receiver waits for a
-	// later one: see ErrUnmatched. The default is 32 MiB. Up to 4 MiB are stored regardless.
+	// EarlyBytes bounds the memory of the messages that a connection stores while a receiver waits
+	// for a later one: see ErrUnmatched. The default is 64 MiB. Up to 4 MiB of messages are stored
+	// regardless, which take 13 MiB if they are tiny.
 	EarlyBytes int
 	// Cache limits each RDMA device's cache of registrations, or turns it off.
 	Cache mr.CacheConfig
@@ -43,27 +48,26 @@ type Config struct {
 const (
 	defaultPeerTimeout = 10 * time.Second
 	minPeerTimeout     = 10 * time.Millisecond
-	defaultEarlyBytes  = 32 << 20
+	defaultEarlyBytes  = 64 << 20
+	defaultMaxSpin     = 50 * time.Microsecond
 )
 
 // complete checks c and fills in its defaults. The result shares nothing with the caller.
 func (c Config) complete() (Config, error) {
 	c.PeerTimeout = cmp.Or(c.PeerTimeout, defaultPeerTimeout)
 	c.EarlyBytes = cmp.Or(c.EarlyBytes, defaultEarlyBytes)
+	c.MaxSpin = cmp.Or(c.MaxSpin, defaultMaxSpin)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	c.Devices, c.HandshakeTLS = slices.Clone(c.Devices), c.HandshakeTLS.Clone()
 	switch {
 	case c.PeerTimeout < minPeerTimeout:
 		return c, fmt.Errorf("PeerTimeout is %v, and must be at least %v", c.PeerTimeout, minPeerTimeout)
+	case c.MaxSpin > time.Second:
+		return c, fmt.Errorf("MaxSpin is %v, and must be at most a second", c.MaxSpin)
 	case c.EarlyBytes < 0:
 		return c, fmt.Errorf("EarlyBytes is %d, and must not be negative", c.EarlyBytes)
 	case c.HandshakeTLS != nil:
 		return c, handshake.CheckTLS(c.HandshakeTLS)
 	}
 	return c, nil
-}
-
-// heartbeat returns how often to speak so that neither side's timeout is missed by much.
-func (c Config) heartbeat(peerTimeout time.Duration) time.Duration {
-	return min(max(min(c.PeerTimeout, peerTimeout), minPeerTimeout)/10, time.Second)
 }

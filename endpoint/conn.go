@@ -3,9 +3,15 @@ package endpoint
 import (
 	"context"
 	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"math"
 	"net"
+	"slices"
 
-	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/progress"
+	"github.com/weft/weft/endpoint/internal/protocol"
 	"github.com/weft/weft/endpoint/internal/wire"
 	"github.com/weft/weft/mr"
 )
@@ -13,10 +19,12 @@ import (
 // A Conn is a connection to one peer.
 //
 // When a call returns, for any reason, its slices are the caller's again. Cancelling a call
-// that is only waiting consumes nothing and leaves the Conn usable. A transfer that cannot be
-// withdrawn within a second, because the peer has stalled in the middle of it, ends the Conn.
+// that is only waiting consumes nothing. On shm and socket, cancelling never ends the Conn; on a card,
+// a transfer that cannot be withdrawn within a second does.
+//
+// A Conn lasts until it is closed, even if the program drops it, since it may be serving regions.
 type Conn struct {
-	session       *session.Session
+	core          *progress.Conn
 	path          Path
 	tls           *tls.ConnectionState
 	local, remote net.Addr
@@ -33,8 +41,11 @@ func (c *Conn) wrap(op string, err error) error {
 // Send sends p as one message, which arrives once, whole and in order. It needs no matching
 // Recv while under 64 KiB is unread; beyond that it may wait. If it is cancelled, all of the
 // message arrives or none.
+//
+// Once it returns nil, the message no longer depends on this process. On socket that takes a system
+// call, as in package net: a [Sender] or a [Batch] packs many messages into one.
 func (c *Conn) Send(ctx context.Context, p []byte) error {
-	_, err := c.session.Send(ctx, wire.Untagged, 0, p)
+	_, err := c.core.Send(ctx, wire.Untagged, 0, p)
 	return c.wrap("send", err)
 }
 
@@ -42,80 +53,105 @@ func (c *Conn) Send(ctx context.Context, p []byte) error {
 // returns that size and [io.ErrShortBuffer], and the message stays queued. After the last
 // message of a peer that has closed, it returns io.EOF.
 func (c *Conn) Recv(ctx context.Context, p []byte) (int, error) {
-	n, _, err := c.session.Recv(ctx, session.Match{Class: wire.Untagged}, p)
+	n, _, err := c.core.Recv(ctx, protocol.Match{Class: wire.Untagged}, p)
 	return n, c.wrap("recv", err)
+}
+
+// maxAppend bounds the memory that a peer can make RecvAppend allocate.
+const maxAppend = min(4<<30, math.MaxInt/2)
+
+// RecvAppend is Recv for a message of any size, which it appends to p. It allocates only if p lacks the
+// capacity, and then for at most 4 GiB: a larger message gives [io.ErrShortBuffer], and stays queued.
+func (c *Conn) RecvAppend(ctx context.Context, p []byte) ([]byte, error) {
+	for {
+		n, _, err := c.core.Recv(ctx, protocol.Match{Class: wire.Untagged, Grows: true}, p[len(p):cap(p)])
+		switch {
+		case err == nil:
+			return p[:len(p)+n], nil
+		case !errors.Is(err, io.ErrShortBuffer):
+			return p, c.wrap("recv", err)
+		case n > maxAppend:
+			return p, c.wrap("recv", fmt.Errorf("%w; to take more than 4 GiB, pass a slice with that capacity", err))
+		}
+		p = slices.Grow(p, n)
+	}
 }
 
 // SendTagged is Send with a tag. Tagged and untagged messages never match each other.
 func (c *Conn) SendTagged(ctx context.Context, tag uint64, p []byte) error {
-	_, err := c.session.Send(ctx, wire.Tagged, tag, p)
+	_, err := c.core.Send(ctx, wire.Tagged, tag, p)
 	return c.wrap("send", err)
 }
 
 // RecvTagged is Recv for the oldest message whose tag equals tag outside the bits of ignore.
 // It also returns that message's tag.
 func (c *Conn) RecvTagged(ctx context.Context, tag, ignore uint64, p []byte) (n int, got uint64, err error) {
-	n, got, err = c.session.Recv(ctx, session.Match{Class: wire.Tagged, Tag: tag, Ignore: ignore}, p)
+	n, got, err = c.core.Recv(ctx, protocol.Match{Class: wire.Tagged, Tag: tag, Ignore: ignore}, p)
 	return n, got, c.wrap("recv", err)
 }
+
+// DiscardTagged drops one message with that tag, without waiting: the oldest that has arrived, or else
+// the next to arrive. Call it for a reply that is no longer wanted, which would otherwise be stored for
+// as long as the Conn lasts. It fails if the messages of 262,144 discarded tags have yet to arrive.
+func (c *Conn) DiscardTagged(tag uint64) error { return c.wrap("discard", c.core.Discard(tag)) }
 
 // Put copies src to the start of dst. If it returns nil the bytes are visible there;
 // otherwise that range is undefined.
 func (c *Conn) Put(ctx context.Context, dst mr.Remote, src []byte) error {
-	return c.wrap("put", c.session.Transfer(ctx, wire.Put, &dst, src))
+	return c.wrap("put", c.core.Transfer(ctx, wire.Put, &dst, src))
 }
 
 // Get fills dst from the start of src. Once it returns nothing writes to dst again;
 // after an error its contents are undefined.
 func (c *Conn) Get(ctx context.Context, dst []byte, src mr.Remote) error {
-	return c.wrap("get", c.session.Transfer(ctx, wire.Get, &src, dst))
+	return c.wrap("get", c.core.Transfer(ctx, wire.Get, &src, dst))
 }
 
 // FetchAdd adds delta to the 64-bit word at the start of at, and returns its old value. The word
 // is native-endian and must be aligned. The step is atomic among all peers and, in host memory,
 // with its owner's sync/atomic. After cancellation or ErrPeerLost it may or may not have happened.
 func (c *Conn) FetchAdd(ctx context.Context, at mr.Remote, delta uint64) (old uint64, err error) {
-	old, err = c.session.Atomic(ctx, wire.FetchAdd, &at, [2]uint64{delta})
+	old, err = c.core.Atomic(ctx, wire.FetchAdd, &at, [2]uint64{delta})
 	return old, c.wrap("fetch-add", err)
 }
 
 // CompareSwap stores next in the word at the start of at if that equals want, and returns its
 // old value. It is atomic as FetchAdd is.
 func (c *Conn) CompareSwap(ctx context.Context, at mr.Remote, want, next uint64) (old uint64, err error) {
-	old, err = c.session.Atomic(ctx, wire.CompareSwap, &at, [2]uint64{want, next})
+	old, err = c.core.Atomic(ctx, wire.CompareSwap, &at, [2]uint64{want, next})
 	return old, c.wrap("compare-swap", err)
 }
 
 // SendSpan is Send from host or GPU memory.
 func (c *Conn) SendSpan(ctx context.Context, src mr.Span) error {
-	return c.wrap("send", c.session.SendSpan(ctx, wire.Untagged, 0, src))
+	return c.wrap("send", c.core.SendSpan(ctx, wire.Untagged, 0, src))
 }
 
 // RecvSpan is Recv into host or GPU memory.
 func (c *Conn) RecvSpan(ctx context.Context, dst mr.Span) (int, error) {
-	n, _, err := c.session.RecvSpan(ctx, session.Match{Class: wire.Untagged}, dst)
+	n, _, err := c.core.RecvSpan(ctx, protocol.Match{Class: wire.Untagged}, dst)
 	return n, c.wrap("recv", err)
 }
 
 // SendTaggedSpan is SendTagged from host or GPU memory.
 func (c *Conn) SendTaggedSpan(ctx context.Context, tag uint64, src mr.Span) error {
-	return c.wrap("send", c.session.SendSpan(ctx, wire.Tagged, tag, src))
+	return c.wrap("send", c.core.SendSpan(ctx, wire.Tagged, tag, src))
 }
 
 // RecvTaggedSpan is RecvTagged into host or GPU memory.
 func (c *Conn) RecvTaggedSpan(ctx context.Context, tag, ignore uint64, dst mr.Span) (n int, got uint64, err error) {
-	n, got, err = c.session.RecvSpan(ctx, session.Match{Class: wire.Tagged, Tag: tag, Ignore: ignore}, dst)
+	n, got, err = c.core.RecvSpan(ctx, protocol.Match{Class: wire.Tagged, Tag: tag, Ignore: ignore}, dst)
 	return n, got, c.wrap("recv", err)
 }
 
 // PutSpan is Put from host or GPU memory.
 func (c *Conn) PutSpan(ctx context.Context, dst mr.Remote, src mr.Span) error {
-	return c.wrap("put", c.session.TransferSpan(ctx, wire.Put, &dst, src))
+	return c.wrap("put", c.core.TransferSpan(ctx, wire.Put, &dst, src))
 }
 
 // GetSpan is Get into host or GPU memory.
 func (c *Conn) GetSpan(ctx context.Context, dst mr.Span, src mr.Remote) error {
-	return c.wrap("get", c.session.TransferSpan(ctx, wire.Get, &src, dst))
+	return c.wrap("get", c.core.TransferSpan(ctx, wire.Get, &src, dst))
 }
 
 // LocalAddr returns this side's address in the handshake.
@@ -132,6 +168,14 @@ func (c *Conn) TLSState() (tls.ConnectionState, bool) {
 	return *c.tls, true
 }
 
+// Done is closed once the connection has ended, by either side's Close or by the loss of the peer.
+// Messages that had arrived can still be received.
+func (c *Conn) Done() <-chan struct{} { return c.core.Done() }
+
+// Err returns nil until Done is closed, and then why: [net.ErrClosed] after a Close on this side,
+// [ErrPeerClosed] after the peer's, and otherwise [ErrPeerLost].
+func (c *Conn) Err() error { return c.wrap("connection", c.core.Err()) }
+
 // Close ends calls in progress with [net.ErrClosed] and delivers what has been sent, followed by
 // io.EOF. If that cannot be done within PeerTimeout it says so, and the peer gets an error instead.
-func (c *Conn) Close() error { return c.wrap("close", c.session.Close()) }
+func (c *Conn) Close() error { return c.wrap("close", c.core.Close()) }

@@ -6,7 +6,9 @@ import (
 	"net"
 
 	"github.com/weft/weft/endpoint/internal/handshake"
-	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/progress"
+	"github.com/weft/weft/endpoint/internal/protocol"
+	"github.com/weft/weft/internal/registry"
 )
 
 // connect takes over raw and runs the handshake on it. The caller is a task.
@@ -22,22 +24,20 @@ func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake
 		return nil, err
 	}
 	c.path, c.tls = e.pathOf(result), result.TLS
-	c.session, err = session.New(session.Config{
-		Link: result.Link, Control: result.Control, Table: e.table, Peer: result.Peer,
-		PeerTimeout: e.config.PeerTimeout, Heartbeat: e.config.heartbeat(result.PeerTimeout), EarlyBytes: e.config.EarlyBytes,
-		Ended: func(cause error) { e.forget(c, cause) },
+	c.core = e.engine.NewConn(progress.ConnConfig{
+		Config: protocol.Config{
+			Link: result.Link, Table: e.table, Peer: result.Peer, PeerTable: registry.TableOf(result.Peer), EarlyBytes: e.config.EarlyBytes,
+		},
+		Control: result.Control, Ended: func(cause error) { e.forget(c, cause) },
 	})
-	if err != nil {
-		return nil, err
-	}
 
 	e.mu.Lock()
 	e.tasks.Add(1)
 	e.conns[c.remote] = c
 	e.history.opened(c.path)
-	c.session.Start()
 	tooLate := e.life.Err() != nil
 	e.mu.Unlock()
+	c.core.Start()
 	if tooLate {
 		return nil, errors.Join(net.ErrClosed, c.Close())
 	}
@@ -45,7 +45,7 @@ func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake
 	return c, nil
 }
 
-// forget is told of the end of every session.
+// forget is told of the end of every protocol.
 func (e *Endpoint) forget(c *Conn, cause error) {
 	defer e.tasks.Done()
 	e.mu.Lock()

@@ -17,11 +17,11 @@ const noKeepAlive = -1
 
 // Dial connects to the listener at addr, a host:port, over the best path that works between the two.
 func (e *Endpoint) Dial(ctx context.Context, addr string) (*Conn, error) {
-	c, err := e.dial(ctx, addr, false)
+	c, err := e.dial(ctx, "tcp", addr, false)
 	return c, wrap("dial", addr, err)
 }
 
-func (e *Endpoint) dial(ctx context.Context, addr string, stream bool) (*Conn, error) {
+func (e *Endpoint) dial(ctx context.Context, network, addr string, stream bool) (*Conn, error) {
 	if err := e.begin(); err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func (e *Endpoint) dial(ctx context.Context, addr string, stream bool) (*Conn, e
 	defer cancel(nil)
 
 	stop := e.cancelInTime(cancel)
-	raw, err := e.dialTCP(attempt, addr)
+	raw, err := e.dialTCP(attempt, network, addr)
 	stop()
 	var c *Conn
 	if err == nil {
@@ -59,12 +59,12 @@ func (e *Endpoint) cancelInTime(cancel context.CancelCauseFunc) (stop func() boo
 	return context.AfterFunc(timeout, func() { cancel(context.Cause(timeout)) })
 }
 
-func (e *Endpoint) dialTCP(ctx context.Context, addr string) (*net.TCPConn, error) {
+func (e *Endpoint) dialTCP(ctx context.Context, network, addr string) (*net.TCPConn, error) {
 	dialer := net.Dialer{KeepAlive: noKeepAlive}
 	if _, err := netip.ParseAddrPort(addr); err != nil {
 		dialer.Timeout = e.config.PeerTimeout // which package net divides among a name's addresses
 	}
-	raw, err := dialer.DialContext(ctx, "tcp", addr)
+	raw, err := dialer.DialContext(ctx, network, addr)
 	if err != nil {
 		return nil, err
 	}

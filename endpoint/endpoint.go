@@ -8,6 +8,8 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
+	"github.com/weft/weft/endpoint/internal/progress"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
@@ -21,12 +23,13 @@ type Endpoint struct {
 	transports []handshake.Transport // those of found that opened
 	unopened   []Rejection           // the others, in words that every connection shares
 	table      *registry.Table
+	engine     *progress.Engine
 	resources  unwind.Stack
 
 	life      context.Context // ends handshakes
 	endLife   context.CancelCauseFunc
 	timeouts  *handshake.Timeouts // of dials
-	tasks     sync.WaitGroup      // handshakes, accept loops and sessions
+	tasks     sync.WaitGroup      // handshakes, accept loops and connections
 	closeOnce sync.Once
 
 	mu        sync.Mutex
@@ -54,6 +57,15 @@ func open(config Config, openerOf func(name string) opener) (_ *Endpoint, err er
 	}
 	e.table = registry.NewTable(e.registrars()...)
 	e.resources.Push(e.table.Close)
+	sleeping, err := waker.NewSet()
+	if err != nil {
+		return nil, err
+	}
+	e.resources.Push(func() error {
+		sleeping.Close()
+		return nil
+	})
+	e.engine = progress.New(progress.Config{Set: sleeping, PeerTimeout: e.config.PeerTimeout, MaxSpin: e.config.MaxSpin})
 	e.life, e.endLife = context.WithCancelCause(context.Background())
 	e.timeouts = handshake.NewTimeouts(e.life, e.config.PeerTimeout)
 	e.resources.Push(e.stop)

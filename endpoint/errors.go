@@ -7,7 +7,8 @@ import (
 	"os"
 
 	"github.com/weft/weft/endpoint/internal/handshake"
-	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/progress"
+	"github.com/weft/weft/endpoint/internal/protocol"
 )
 
 // Causes to match with errors.Is. Others are [net.ErrClosed] after a Close on this side,
@@ -15,15 +16,15 @@ import (
 var (
 	// ErrPeerLost means that the connection has ended: the peer died, fell silent, broke
 	// the protocol or closed it.
-	ErrPeerLost = session.ErrPeerLost
+	ErrPeerLost = protocol.ErrPeerLost
 	// ErrPeerClosed is the ErrPeerLost of a peer that called Close. Recv gives io.EOF instead.
-	ErrPeerClosed = session.ErrPeerClosed
+	ErrPeerClosed = protocol.ErrPeerClosed
 	// ErrUnmatched ends a receive that would otherwise deadlock: for half of PeerTimeout the
 	// sender has been held up by earlier messages that nobody receives and that exceed
-	// Config.EarlyBytes. Nothing is lost, and the Conn stays usable.
-	ErrUnmatched = session.ErrUnmatched
+	// Config.EarlyBytes. Nothing is lost, and the Conn stays usable: see [Conn.DiscardTagged].
+	ErrUnmatched = protocol.ErrUnmatched
 	// ErrBatchRunning refuses to start, change or await twice a batch that is running.
-	ErrBatchRunning = session.ErrBatchRunning
+	ErrBatchRunning = progress.ErrBatchRunning
 	// ErrNoPath means that no allowed transport works. The message gives the reason for each.
 	ErrNoPath = handshake.ErrNoPath
 	// ErrIncompatible means that the other end is not weft, is another version of it, or
@@ -33,7 +34,7 @@ var (
 
 // BatchError says which operation of a batch failed: Index counts from 0 in the order of
 // building, Op names its kind and Err is the cause. Find it with errors.As.
-type BatchError = session.BatchError
+type BatchError = protocol.BatchError
 
 // Error is the type of every error but io.EOF. It is a [net.Error].
 type Error struct {

@@ -42,11 +42,11 @@ type Listener struct {
 // Listen listens on addr, a host:port as for net.Listen. With a host, no transport opens a
 // port on any other address, except on devices that Config.Devices names.
 func (e *Endpoint) Listen(addr string) (*Listener, error) {
-	l, err := e.listen(addr, false)
+	l, err := e.listen("tcp", addr, false)
 	return l, wrap("listen", addr, err)
 }
 
-func (e *Endpoint) listen(addr string, stream bool) (*Listener, error) {
+func (e *Endpoint) listen(network, addr string, stream bool) (*Listener, error) {
 	if config := e.config.HandshakeTLS; config != nil {
 		if err := handshake.CheckListenerTLS(config); err != nil {
 			return nil, err
@@ -54,7 +54,7 @@ func (e *Endpoint) listen(addr string, stream bool) (*Listener, error) {
 	}
 	config := net.ListenConfig{KeepAlive: noKeepAlive}
 	config.SetMultipathTCP(false) // no dialer asks for it, and it makes every accept dearer
-	tcp, err := config.Listen(context.Background(), "tcp", addr)
+	tcp, err := config.Listen(context.Background(), network, addr)
 	if err != nil {
 		return nil, err
 	}

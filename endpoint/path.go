@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/endpoint/internal/handshake"
-	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/protocol"
 )
 
 // Path is how a connection reaches its peer.
@@ -69,9 +69,9 @@ func (e *Endpoint) pathOf(result *handshake.Result) Path {
 }
 
 // Path returns the path in use, with the present state of its rails.
-func (c *Conn) Path() Path { return c.pathWith(c.session.Stats()) }
+func (c *Conn) Path() Path { return c.pathWith(c.core.Stats()) }
 
-func (c *Conn) pathWith(stats session.Stats) Path {
+func (c *Conn) pathWith(stats protocol.Stats) Path {
 	p := c.path
 	p.Rails, p.Rejected = slices.Clone(p.Rails), slices.Clone(p.Rejected)
 	for i, state := range stats.Rails {

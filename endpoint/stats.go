@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/endpoint/internal/driver"
-	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/protocol"
 	"github.com/weft/weft/mr"
 )
 
@@ -46,7 +46,7 @@ type TransportStats struct {
 }
 
 // A Counter has the Ops of one kind that succeeded, the Bytes that they moved, and the Errors of those that did not.
-type Counter = session.Counter
+type Counter = protocol.Counter
 
 // RailStats sums the rails on one local device.
 type RailStats struct {
@@ -101,8 +101,8 @@ func (h *history) ended(c *Conn, cause error) {
 }
 
 func (t *TransportStats) add(c *Conn, open bool) {
-	stats := c.session.Stats()
-	for kind, sum := range [...]*Counter{session.Sends: &t.Send, session.Recvs: &t.Recv, session.Puts: &t.Put, session.Gets: &t.Get, session.Atomics: &t.Atomic} {
+	stats := c.core.Stats()
+	for kind, sum := range [...]*Counter{protocol.Sends: &t.Send, protocol.Recvs: &t.Recv, protocol.Puts: &t.Put, protocol.Gets: &t.Get, protocol.Atomics: &t.Atomic} {
 		sum.Ops += stats.Counters[kind].Ops
 		sum.Bytes += stats.Counters[kind].Bytes
 		sum.Errors += stats.Counters[kind].Errors

@@ -2,22 +2,22 @@ package endpoint
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net"
+	"runtime"
 	"sync"
+	"syscall"
 	"time"
 
-	"github.com/weft/weft/endpoint/internal/session"
+	"github.com/weft/weft/endpoint/internal/protocol"
 	"github.com/weft/weft/endpoint/internal/wire"
 )
 
 // ListenStream is Listen for peers that call DialStream. Accept returns a *[Stream].
 func (e *Endpoint) ListenStream(addr string) (net.Listener, error) {
-	l, err := e.listen(addr, true)
-	if err != nil {
-		return nil, wrap("listen", addr, err)
-	}
-	return streamListener{l}, nil
+	return e.Network().Listen("tcp", addr)
 }
 
 type streamListener struct{ *Listener }
@@ -25,57 +25,80 @@ type streamListener struct{ *Listener }
 func (l streamListener) Accept() (net.Conn, error) {
 	c, err := l.Listener.Accept(context.Background())
 	if err != nil {
-		return nil, err
+		return nil, &net.OpError{Op: "accept", Net: "tcp", Addr: l.Addr(), Err: err}
 	}
 	return newStream(c), nil
 }
 
 // DialStream is Dial to a ListenStream. It returns a *[Stream], and suits grpc.WithContextDialer.
 func (e *Endpoint) DialStream(ctx context.Context, addr string) (net.Conn, error) {
-	c, err := e.dial(ctx, addr, true)
-	if err != nil {
-		return nil, wrap("dial", addr, err)
-	}
-	return newStream(c), nil
+	return e.Network().DialContext(ctx, "tcp", addr)
 }
 
-// A Stream is a [net.Conn] over a [Conn]. Its bytes and that Conn's messages are apart.
+// A Stream is a [net.Conn] over a [Conn]. Its bytes and that Conn's messages are apart. Its errors
+// are [*net.OpError], and like a socket it is closed when it is garbage collected.
 type Stream struct {
+	*stream
+	cleanup runtime.Cleanup
+}
+
+// stream is the part of a Stream that timers refer to.
+type stream struct {
 	conn        *Conn
 	read, write deadline
 }
 
 func newStream(c *Conn) *Stream {
-	s := &Stream{conn: c}
+	s := &Stream{stream: &stream{conn: c}}
 	s.read.renew()
 	s.write.renew()
+	s.cleanup = runtime.AddCleanup(s, func(dropped *stream) { go dropped.close() }, s.stream)
 	return s
 }
 
-// Conn returns the connection under the stream, for Put, Get and the rest.
-// Closing either closes both.
-func (s *Stream) Conn() *Conn { return s.conn }
+// Conn returns the connection under the stream, for Put, Get and the rest. Closing either closes both,
+// and from now on only that does: the garbage collector leaves the stream open.
+func (s *Stream) Conn() *Conn {
+	s.cleanup.Stop()
+	return s.conn
+}
+
+// wrap returns err as package net would. Each call ends here, which keeps the stream alive until then.
+func (s *Stream) wrap(op string, err error) error {
+	runtime.KeepAlive(s)
+	if err == nil || err == io.EOF {
+		return err
+	}
+	if errors.Is(err, ErrPeerLost) {
+		errno := syscall.EPIPE
+		if op == "read" {
+			errno = syscall.ECONNRESET
+		}
+		err = fmt.Errorf("%w: %w", err, errno)
+	}
+	return &net.OpError{Op: op, Net: "tcp", Source: s.conn.local, Addr: s.conn.remote, Err: &Error{Op: op, Err: err}}
+}
 
 // Read reads what has arrived, and waits only if that is nothing.
 func (s *Stream) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	n, _, err := s.conn.session.Recv(s.read.context(), session.Match{Class: wire.Stream}, p)
-	return n, s.conn.wrap("read", err)
+	n, _, err := s.conn.core.Recv(s.read.context(), protocol.Match{Class: wire.Stream}, p)
+	return n, s.wrap("read", err)
 }
 
 // Write writes all of p, with no other Write in between, or says how much.
 func (s *Stream) Write(p []byte) (int, error) {
-	n, err := s.conn.session.Send(s.write.context(), wire.Stream, 0, p)
-	return n, s.conn.wrap("write", err)
+	n, err := s.conn.core.Send(s.write.context(), wire.Stream, 0, p)
+	return n, s.wrap("write", err)
 }
 
 // copyBuffers are as large as the parts of a stream, so that each goes straight into one.
-var copyBuffers = sync.Pool{New: func() any { return new([session.StreamPart]byte) }}
+var copyBuffers = sync.Pool{New: func() any { return new([protocol.StreamPart]byte) }}
 
 func copyThrough(w io.Writer, r io.Reader) (int64, error) {
-	buffer := copyBuffers.Get().(*[session.StreamPart]byte)
+	buffer := copyBuffers.Get().(*[protocol.StreamPart]byte)
 	defer copyBuffers.Put(buffer)
 	return io.CopyBuffer(struct{ io.Writer }{w}, struct{ io.Reader }{r}, buffer[:])
 }
@@ -87,13 +110,20 @@ func (s *Stream) ReadFrom(r io.Reader) (int64, error) { return copyThrough(s, r)
 func (s *Stream) WriteTo(w io.Writer) (int64, error) { return copyThrough(w, s) }
 
 // CloseWrite gives the peer io.EOF after what has been written. Reading goes on.
-func (s *Stream) CloseWrite() error { return s.conn.wrap("close write", s.conn.session.CloseWrite()) }
+func (s *Stream) CloseWrite() error { return s.wrap("close", s.conn.core.CloseWrite()) }
 
-// Close is [Conn.Close].
+// Close ends calls in progress with [net.ErrClosed], and gives the peer io.EOF after what has been
+// written, even if this process exits at once. It never waits for the peer's program. It is idempotent.
 func (s *Stream) Close() error {
+	s.cleanup.Stop()
+	s.close()
+	return nil
+}
+
+func (s *stream) close() {
+	s.conn.core.Leave()
 	s.read.stop()
 	s.write.stop()
-	return s.conn.Close()
 }
 
 // LocalAddr returns this side's address in the handshake.

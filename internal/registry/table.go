@@ -31,7 +31,19 @@ type Table struct {
 // NewTable returns a table whose host regions are registered with devices as they
 // are made, so that a locked-memory limit shows at once.
 func NewTable(devices ...mr.Registrar) *Table {
-	return &Table{owner: Owner(randomWord()), devices: devices, regions: map[ID]*Region{}}
+	t := &Table{owner: Owner(randomWord()), devices: devices, regions: map[ID]*Region{}}
+	tables.Store(t.owner, t)
+	return t
+}
+
+// tables holds the open ones by their owner.
+var tables sync.Map
+
+// TableOf returns owner's table if that is open and in this process, or else nil.
+func TableOf(owner Owner) *Table {
+	found, _ := tables.Load(owner)
+	t, _ := found.(*Table)
+	return t
 }
 
 // randomWord is never zero, which marks the empty handle.
@@ -129,11 +141,16 @@ func (t *Table) remove(r *Region) {
 	}
 }
 
+// Lookup returns the open region id, or nil.
+func (t *Table) Lookup(id ID) *Region {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.regions[id]
+}
+
 // Borrow lends the region id to b, or returns nil if there is no such open region.
 func (t *Table) Borrow(id ID, b Borrower) *Region {
-	t.mu.RLock()
-	r := t.regions[id]
-	t.mu.RUnlock()
+	r := t.Lookup(id)
 	if r == nil || !r.lend(b) {
 		return nil
 	}
@@ -183,6 +200,7 @@ func (t *Table) Forget(device mr.Registrar) (err error) {
 // Close revokes every region and refuses new ones. It frees no memory: only
 // [Region.Close] does.
 func (t *Table) Close() (err error) {
+	tables.Delete(t.owner)
 	t.mu.Lock()
 	regions := t.regions
 	t.regions = nil

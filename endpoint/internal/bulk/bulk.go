@@ -35,3 +35,10 @@ func start(p []byte) unsafe.Pointer { return unsafe.Pointer(unsafe.SliceData(p))
 //go:linkname memmove runtime.memmove
 //go:noescape
 func memmove(to, from unsafe.Pointer, n uintptr)
+
+// Clone is Copy to new memory.
+func Clone(src []byte) []byte {
+	dst := make([]byte, len(src))
+	Copy(dst, src)
+	return dst
+}

@@ -7,8 +7,8 @@ import (
 	"net"
 	"slices"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
@@ -75,13 +75,13 @@ func (l *link) Poll() driver.Status {
 	return status
 }
 
-func (l *link) Arm(b *bell.Bell) bool {
+func (l *link) Arm(w *waker.Waker) bool {
 	l.Flush()
 	if l.out.refused && l.hasRoom() {
 		l.out.refused = false
 		return false
 	}
-	return l.status == driver.Status{} && l.refusal == nil && l.queue.Arm(b)
+	return l.status == driver.Status{} && l.refusal == nil && l.queue.Arm(w)
 }
 
 // Rest keeps the area, as the peer may fill the receives at any time.

@@ -1,6 +1,7 @@
 package card
 
 import (
+	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 )
@@ -159,7 +160,7 @@ func (l *link) absorb() {
 			in.arrived = ring.Ring[arrival]{}
 			return
 		}
-		in.tail.advance(copy(in.tail.rest.Bytes(), l.area.bytes(a.slot+headerSize, a.size)))
+		in.tail.advance(bulk.Copy(in.tail.rest.Bytes(), l.area.bytes(a.slot+headerSize, a.size)))
 		l.recycle(a.slot)
 		l.status.TailLanded = !in.tail.open()
 	}

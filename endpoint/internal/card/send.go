@@ -1,6 +1,7 @@
 package card
 
 import (
+	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 )
@@ -19,6 +20,7 @@ type outbound struct {
 	room     slot // what Reserve returned; zero if nothing
 	refused  bool
 	frames   ring.Ring[frame]
+	pending  int  // frames that the card has not finished
 	tails    int  // in frames, and the one below
 	tail     tail // announced, and not yet sent; frames wait for it
 	sent     position
@@ -60,11 +62,12 @@ func (t *tail) advance(n int) { t.rest = t.rest.Slice(n, t.rest.Len()-n) }
 
 // work says what to do when a request finishes.
 type work struct {
-	lease    lease
-	slot     slot // to free; zero if none
-	id       uint32
-	job      job
-	endsTail bool
+	lease     lease
+	slot      slot // to free; zero if none
+	id        uint32
+	job       job
+	endsTail  bool
+	endsFrame bool // that has no tail
 }
 
 type job uint8
@@ -119,7 +122,10 @@ func (l *link) Commit(size int, buffer driver.Buffer) {
 		l.out.tails++
 	}
 	l.out.frames.Push(f)
+	l.out.pending++
 }
+
+func (l *link) Pending() int { return l.out.pending }
 
 func (l *link) Flush() bool {
 	out := &l.out
@@ -150,10 +156,10 @@ func (l *link) queueData() bool {
 	case route == noRoute && out.frames.Len() > 0:
 		f := out.frames.Pop()
 		out.tail = f.tail
-		l.queueSend(f.slot, f.size, header{kind: kindFrame, offer: f.tail.route(), tailSize: uint32(f.tail.rest.Len())}, work{slot: f.slot})
+		l.queueSend(f.slot, f.size, header{kind: kindFrame, offer: f.tail.route(), tailSize: uint32(f.tail.rest.Len())}, work{slot: f.slot, endsFrame: !f.tail.open()})
 	case route == chunked && len(out.free) > 0:
 		s := l.takeSlot()
-		size := copy(l.area.bytes(s+headerSize, l.limits.Frame), out.tail.rest.Bytes())
+		size := bulk.Copy(l.area.bytes(s+headerSize, l.limits.Frame), out.tail.rest.Bytes())
 		if out.tail.advance(size); !out.tail.open() {
 			out.tails--
 		}
@@ -226,6 +232,9 @@ func (l *link) finish() {
 	}
 	if w.endsTail {
 		l.status.TailsSent++
+	}
+	if w.endsTail || w.endsFrame {
+		l.out.pending--
 	}
 	switch w.job {
 	case jobSend:

@@ -1,5 +1,5 @@
 // Package cardkit has what the drivers of cards share: the choice among a host's cards,
-// the books of a queue's unfinished requests, and its way to a bell.
+// the books of a queue's unfinished requests, and its way to a waker.
 package cardkit
 
 import (

@@ -11,8 +11,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/rdmatest"
 	"github.com/weft/weft/mr"
 )
@@ -85,15 +85,15 @@ func (e *End) poll() {
 	e.Finished += finished
 }
 
-// A Pair is two ends and a bell to sleep on.
+// A Pair is two ends and a sleeper for both.
 type Pair struct {
 	t                *testing.T
 	Dialer, Listener *End
-	bell             *bell.Bell
+	sleeper          *waker.Sleeper
 }
 
 func (s Subject) prepare(t *testing.T, size int) *Pair {
-	b, err := bell.New()
+	b, err := waker.NewSleeper()
 	require.NoError(t, err)
 	t.Cleanup(b.Close)
 	secret := driver.Secret{1}
@@ -122,7 +122,7 @@ func (p *Pair) connect() {
 func (p *Pair) Until(done func() bool) {
 	p.t.Helper()
 	ctx := rdmatest.Patience(p.t)
-	defer context.AfterFunc(ctx, p.bell.Ring)()
+	defer context.AfterFunc(ctx, p.sleeper.Wake)()
 	for {
 		before := p.progress()
 		p.Dialer.poll()
@@ -131,7 +131,7 @@ func (p *Pair) Until(done func() bool) {
 			return
 		}
 		if p.progress() == before && p.arm(p.Dialer) && p.arm(p.Listener) {
-			p.bell.Wait()
+			p.sleeper.Wait()
 		}
 		require.NoError(p.t, ctx.Err(), "dialer: %v; listener: %v", p.Dialer.Err, p.Listener.Err)
 	}
@@ -141,7 +141,7 @@ func (p *Pair) progress() int {
 	return p.Dialer.Finished + p.Listener.Finished + len(p.Dialer.Sizes) + len(p.Listener.Sizes)
 }
 
-func (p *Pair) arm(e *End) bool { return e.Err != nil || e.Queue.Arm(p.bell) }
+func (p *Pair) arm(e *End) bool { return e.Err != nil || e.Queue.Arm(p.sleeper.Waker) }
 
 // Try posts requests as room appears, and returns once they have finished or e has failed.
 func (p *Pair) Try(e *End, requests ...driver.Request) error {

@@ -25,7 +25,7 @@ func (s Subject) Run(t *testing.T) {
 		{"messages arrive whole and in order", s.messages},
 		{"a chain longer than the queue", s.chain},
 		{"a transfer above the device's limit", s.large},
-		{"a message rings a sleeper", s.sleeper},
+		{"a message wakes a sleeper", s.sleeper},
 		{"steady traffic allocates nothing", s.allocations},
 		{"a bad key fails after what came before", s.badKey},
 		{"a refused post fails after what had arrived", s.refusal},
@@ -116,7 +116,7 @@ func (s Subject) sleeper(t *testing.T) {
 	p := s.Connect(t, 64)
 	a, b := p.Dialer, p.Listener
 	ctx := rdmatest.Patience(t)
-	defer context.AfterFunc(ctx, p.bell.Ring)()
+	defer context.AfterFunc(ctx, p.sleeper.Wake)()
 	for round := range 20 {
 		b.receive(0, 64)
 		sent := make(chan struct{})
@@ -129,8 +129,8 @@ func (s Subject) sleeper(t *testing.T) {
 			}
 		})
 		for b.poll(); len(b.Sizes) <= round && b.Err == nil && ctx.Err() == nil; b.poll() {
-			if b.Queue.Arm(p.bell) {
-				p.bell.Wait()
+			if b.Queue.Arm(p.sleeper.Waker) {
+				p.sleeper.Wait()
 			}
 		}
 		<-sent
@@ -138,7 +138,7 @@ func (s Subject) sleeper(t *testing.T) {
 		require.NoError(t, a.Err)
 		require.NoError(t, b.Err)
 	}
-	for !b.Queue.Arm(p.bell) {
+	for !b.Queue.Arm(p.sleeper.Waker) {
 		require.NoError(t, ctx.Err(), "an idle queue must let its owner sleep")
 		b.poll()
 	}
@@ -186,7 +186,7 @@ func (s Subject) badKey(t *testing.T) {
 
 	a.poll()
 	require.Equal(t, err, a.Err, "an error is final")
-	require.False(t, a.Queue.Arm(p.bell))
+	require.False(t, a.Queue.Arm(p.sleeper.Waker))
 }
 
 func (s Subject) refusal(t *testing.T) {

@@ -3,7 +3,7 @@ package driver
 import (
 	"context"
 
-	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/mr"
 )
 
@@ -56,8 +56,8 @@ type Queue interface {
 	// size of each newly filled receive, oldest first. Every request finishes with no further
 	// Post. An error is final, names the cause, and follows what had succeeded before it.
 	Poll(sizes []int) (finished int, received []int, err error)
-	// Arm is that of [Link]. A device that is removed rings too.
-	Arm(b *bell.Bell) bool
+	// Arm is that of [Link]. A device that is removed wakes too.
+	Arm(w *waker.Waker) bool
 
 	// Halt stops the queue for good. Once it returns the device touches no memory on the
 	// queue's behalf, or on its peer's. It is prompt and idempotent.

@@ -6,7 +6,7 @@ import (
 	"crypto/subtle"
 	"errors"
 
-	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/waker"
 )
 
 // Derive returns a secret for one purpose, which reveals nothing about s.
@@ -31,12 +31,12 @@ func Connect(ctx context.Context, half Pending, peer []byte, setup Setup) (Link,
 }
 
 func prove(ctx context.Context, link Link, setup Setup) error {
-	b, err := bell.New()
+	sleeper, err := waker.NewSleeper()
 	if err != nil {
 		return err
 	}
-	defer b.Close()
-	defer context.AfterFunc(ctx, b.Ring)()
+	defer sleeper.Close()
+	defer context.AfterFunc(ctx, sleeper.Wake)()
 	defer link.Rest()
 
 	mine, theirs := setup.Secret.Derive("listener's proof"), setup.Secret.Derive("dialer's proof")
@@ -66,8 +66,8 @@ func prove(ctx context.Context, link Link, setup Setup) error {
 			return status.Err
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case link.Arm(b):
-			b.Wait()
+		case link.Arm(sleeper.Waker):
+			sleeper.Wait()
 		}
 	}
 }

@@ -1,7 +1,7 @@
 package driver
 
 import (
-	"github.com/weft/weft/endpoint/internal/bell"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 )
 
@@ -24,6 +24,9 @@ type Link interface {
 	Commit(size int, tail Buffer)
 	// Flush sends what is queued. If it reports false, the rest leaves in later calls of Poll.
 	Flush() bool
+	// Pending returns how many of the frames committed last, with their tails, would be lost if this
+	// process exited now. It falls only in Reserve, Flush and Poll, and a Poll that lowers it has Moved.
+	Pending() int
 
 	// Poll makes progress in both directions.
 	Poll() Status
@@ -35,10 +38,10 @@ type Link interface {
 	// until then. A peer that sends anything else breaks the link.
 	Release(tail Buffer)
 
-	// Arm makes b ring once Poll has something to do, which includes room after a refused
-	// Reserve. It reports false if that is so already. The request lasts until b rings or
-	// the next Poll; a refused Reserve or an unfinished Flush needs a new one.
-	Arm(b *bell.Bell) bool
+	// Arm makes w wake once Poll has something to do, which includes room after a refused
+	// Reserve. It reports false if that may be so already. The request lasts until w wakes or
+	// the next Poll; a refused Reserve, an unfinished Flush or a pending frame needs a new one.
+	Arm(w *waker.Waker) bool
 	// Rest says that the link has been quiet for long, or will not be polled for a while.
 	// It may give memory back. No room is reserved, and Arm must be called again.
 	Rest()
@@ -48,12 +51,18 @@ type Link interface {
 	Close() error
 }
 
-// Limits are a link's sizes in bytes.
+// Limits are a link's sizes in bytes, and its nature.
 type Limits struct {
 	Frame   int // the largest frame: from MinFrame to MaxPiece
 	MinTail int // the least that is worth a tail; 0 if the link has no tails
 	MaxTail int // at most MaxPiece
 	Window  int // the one-sided bytes in flight that keep the link busy
+
+	// InMemory means that Poll and Flush make no system call while neither side sleeps.
+	InMemory bool
+	// Resets means that, as on TCP, a byte that reaches a process after its exit discards what
+	// that process had sent and its kernel still held.
+	Resets bool
 }
 
 const (
@@ -75,8 +84,39 @@ type Status struct {
 type Events struct {
 	TailLanded bool // the tail given to Release is complete
 	Moved      bool // something happened, so that another Poll may be worthwhile
-	// ForOthers means that this Poll also found work for another link that shares its queue.
-	ForOthers bool
+}
+
+// A Reclaimer is a link that gives the memory of tails back at once, however slow its peer is.
+type Reclaimer interface {
+	// ReclaimTails copies what it still needs of every tail that was committed. Status.TailsSent
+	// counts none of them.
+	ReclaimTails()
+	// MoveTail has the rest of the tail given to Release land at the same offsets in to, which is as long.
+	MoveTail(to Buffer)
+}
+
+// A Retractor is a link whose frames wait, where they were built, for as long as they are pending.
+type Retractor interface {
+	// Unsent reports whether that byte of a pending frame has yet to leave, and so may be changed.
+	Unsent(b *byte) bool
+}
+
+// A Finisher is a link that can take a few more bytes although it is full.
+type Finisher interface {
+	// MakeLastRoom comes before the small frame that ends the connection.
+	MakeLastRoom()
+}
+
+// A Metered link knows of progress that has not yet completed a frame or a tail.
+type Metered interface {
+	Meter() Meter
+}
+
+// A Meter counts bytes since a link began.
+type Meter struct {
+	Received  uint64
+	Sent      uint64 // that were committed
+	Delivered uint64 // those that the peer's host has taken
 }
 
 // A OneSided link can reach the peer's memory without the peer's CPU.

@@ -139,7 +139,7 @@ func (c *Card) change(apply func()) {
 	defer c.network.mu.Unlock()
 	apply()
 	for _, q := range c.network.queues {
-		q.ring()
+		q.wake()
 	}
 }
 

@@ -8,9 +8,9 @@ import (
 	"fmt"
 	"net"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/mr"
 )
 
@@ -22,7 +22,7 @@ type queue struct {
 	limits    driver.QueueLimits
 	peer      *queue
 	mayPost   bool // only the dialer may send first
-	bell      *bell.Bell
+	waker     *waker.Waker
 	err       error
 
 	posted   ring.Ring[driver.Request]
@@ -75,7 +75,7 @@ func (q *queue) Connect(_ context.Context, address []byte) error {
 	if q.card.unplugged || q.peer.card.unplugged {
 		return errors.New("the card is unplugged")
 	}
-	q.peer.ring()
+	q.peer.wake()
 	return nil
 }
 
@@ -120,8 +120,8 @@ func (q *queue) Post(requests []driver.Request) (int, error) {
 		q.posted.Push(r)
 	}
 	q.card.counts.Posts += min(len(requests), 1)
-	q.ring()
-	q.peer.ring()
+	q.wake()
+	q.peer.wake()
 	return len(requests), nil
 }
 
@@ -149,7 +149,7 @@ func (q *queue) admit(r driver.Request) error {
 func (q *queue) Poll(sizes []int) (int, []int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.bell = nil
+	q.waker = nil
 	if q.peer != nil {
 		q.run()
 		q.peer.run()
@@ -164,27 +164,27 @@ func (q *queue) Poll(sizes []int) (int, []int, error) {
 	return finished, sizes, q.err
 }
 
-func (q *queue) Arm(b *bell.Bell) bool {
+func (q *queue) Arm(b *waker.Waker) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.err != nil || q.finished > 0 || len(q.filled) > 0 || q.peer != nil && (q.runnable() || q.peer.runnable()) {
 		return false
 	}
-	q.bell = b
+	q.waker = b
 	return true
 }
 
-func (q *queue) ring() {
-	if q.bell != nil {
-		q.bell.Ring()
-		q.bell = nil
+func (q *queue) wake() {
+	if q.waker != nil {
+		q.waker.Wake()
+		q.waker = nil
 	}
 }
 
 func (q *queue) fail(err error) {
 	if q.err == nil {
 		q.err = err
-		q.ring()
+		q.wake()
 	}
 }
 

@@ -33,8 +33,8 @@ func (q *queue) run() {
 			q.fail(err)
 			return
 		}
-		q.ring()
-		q.peer.ring()
+		q.wake()
+		q.peer.wake()
 	}
 }
 

@@ -54,10 +54,9 @@ type Config struct {
 type Result struct {
 	Link driver.Link
 	// Control is the connection that carried the handshake, or nil if the link itself reports the peer's death.
-	Control     net.Conn
-	Peer        registry.Owner
-	PeerTimeout time.Duration // the peer's
-	TLS         *tls.ConnectionState
+	Control net.Conn
+	Peer    registry.Owner
+	TLS     *tls.ConnectionState
 
 	Transport string
 	RDMA      bool
@@ -169,20 +168,20 @@ func (h *handshake) greet(ctx context.Context) error {
 		return errors.New(h.Refusal)
 	case theirs.Problem != "":
 		return fmt.Errorf("the peer refused: %q", clip(theirs.Problem))
-	case theirs.Owner == 0 || theirs.PeerTimeout <= 0:
+	case theirs.Owner == 0:
 		return fmt.Errorf("%w: its greeting is incomplete", ErrIncompatible)
 	case theirs.Stream != h.Stream:
 		return fmt.Errorf("%w: only one side wants a stream: use Dial with Listen, and DialStream with ListenStream", ErrIncompatible)
 	}
 	h.theirs = theirs.hello
-	h.result.Peer, h.result.PeerTimeout = h.theirs.Owner, h.theirs.PeerTimeout
+	h.result.Peer = h.theirs.Owner
 	return nil
 }
 
 // describe finds this side's devices and returns its greeting.
 func (h *handshake) describe() *message {
 	_, _ = rand.Read(h.nonce[:]) // it cannot fail
-	h.mine = hello{Owner: h.Table.Owner(), Nonce: h.nonce[:], PeerTimeout: h.PeerTimeout, Stream: h.Stream, RequireRDMA: h.RequireRDMA}
+	h.mine = hello{Owner: h.Table.Owner(), Nonce: h.nonce[:], Stream: h.Stream, RequireRDMA: h.RequireRDMA}
 	h.candidates = make([]candidate, len(h.Transports))
 	for i, t := range h.Transports {
 		devices, err := t.Devices(h.route)

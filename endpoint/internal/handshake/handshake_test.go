@@ -100,7 +100,7 @@ func TestLaterReleasesAreUnderstoodInOneRoundTrip(t *testing.T) {
 	const unknown, linkBytes = tag(1000), "the link's own"
 	novelty := appendField(nil, unknown, bytes.Repeat([]byte{0xff}, usualMessage))
 	body := slices.Concat(
-		novelty, appendMessage(nil, &message{hello: hello{Owner: 7, PeerTimeout: 1}})[sizeBytes:], appendFlag(nil, unknown+1, true),
+		novelty, appendMessage(nil, &message{hello: hello{Owner: 7}})[sizeBytes:], appendFlag(nil, unknown+1, true),
 		appendField(nil, tagTransport, "pigeon"), novelty, appendDevice(nil, &driver.Info{Name: "loft", Adopts: true}),
 		appendField(nil, tagTransport, "socket"), appendField(nil, tagDevice, "eth9"), novelty,
 		appendNumber(nil, tagNative, 1<<7|1<<20), appendFlag(nil, tagAdopts, true), novelty,
@@ -167,7 +167,7 @@ func FuzzListener(f *testing.F) {
 	for _, adopts := range []bool{true, false} {
 		script := appendPreamble(nil, false)
 		offers := []offer{{"socket", []driver.Info{{Dialect: "socket", Adopts: adopts}}}}
-		for _, m := range []message{{hello: hello{Owner: 1, PeerTimeout: 1, Offers: offers}}, {}, {Problem: "no"}} {
+		for _, m := range []message{{hello: hello{Owner: 1, Offers: offers}}, {}, {Problem: "no"}} {
 			script = appendMessage(script, &m)
 		}
 		f.Add(script)

@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/internal/registry"
@@ -34,7 +33,6 @@ type message struct {
 type hello struct {
 	Owner       registry.Owner
 	Nonce       []byte
-	PeerTimeout time.Duration
 	Stream      bool
 	RequireRDMA bool
 	Offers      []offer
@@ -56,7 +54,6 @@ const (
 	tagAddress     tag = 2
 	tagOwner       tag = 3
 	tagNonce       tag = 4
-	tagPeerTimeout tag = 5
 	tagStream      tag = 6
 	tagRequireRDMA tag = 7
 	tagTransport   tag = 8 // begins an offer
@@ -103,7 +100,6 @@ func appendMessage(b []byte, m *message) []byte {
 	b = appendOptional(b, tagAddress, m.Address)
 	b = appendNumber(b, tagOwner, int64(m.Owner))
 	b = appendOptional(b, tagNonce, m.Nonce)
-	b = appendNumber(b, tagPeerTimeout, int64(m.PeerTimeout))
 	b = appendFlag(b, tagStream, m.Stream)
 	b = appendFlag(b, tagRequireRDMA, m.RequireRDMA)
 	for _, o := range m.Offers {
@@ -195,8 +191,6 @@ func (m *message) set(t tag, value []byte) bool {
 		return setNumber(&m.Owner, value)
 	case tagNonce:
 		m.Nonce = slices.Clone(value)
-	case tagPeerTimeout:
-		return setNumber(&m.PeerTimeout, value)
 	case tagStream:
 		m.Stream = true
 	case tagRequireRDMA:

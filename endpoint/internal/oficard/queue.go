@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/ofi"
@@ -81,7 +81,7 @@ func (q *queue) open(c *card, setup driver.Setup, depth driver.Depth) (err error
 	if err := q.prepare(setup); err != nil {
 		return err
 	}
-	q.retry = time.AfterFunc(math.MaxInt64, q.watch.Ring)
+	q.retry = time.AfterFunc(math.MaxInt64, q.watch.Wake)
 	return q.findDescriptors()
 }
 
@@ -243,7 +243,7 @@ func (q *queue) reap(withEvents bool) {
 	}
 }
 
-func (q *queue) Arm(b *bell.Bell) bool {
+func (q *queue) Arm(b *waker.Waker) bool {
 	if q.err != nil {
 		return false
 	}

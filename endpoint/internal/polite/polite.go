@@ -37,6 +37,9 @@ func (m *Mutex) wait() {
 	m.mu.Lock()
 }
 
+// TryLock takes the mutex if that is free.
+func (m *Mutex) TryLock() bool { return m.mu.TryLock() }
+
 // Unlock releases the mutex.
 func (m *Mutex) Unlock() { m.mu.Unlock() }
 

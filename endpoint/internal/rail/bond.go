@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 )
 
 const (
@@ -50,8 +50,8 @@ type bond struct {
 	ticker   *time.Timer
 	tickDue  atomic.Bool
 	news     atomic.Bool
-	bell     atomic.Pointer[bell.Bell]
-	stirred  chan struct{} // stands in for the bell during Connect
+	waker    atomic.Pointer[waker.Waker]
+	stirred  chan struct{} // stands in for the waker during Connect
 	attempts sync.WaitGroup
 }
 
@@ -79,7 +79,7 @@ func (b *bond) start(links []driver.Link) error {
 	if needs.Frame < driver.MinFrame+headerSize {
 		return fmt.Errorf("%w: frames of %d bytes are too small for several rails", errors.ErrUnsupported, needs.Frame)
 	}
-	b.limits = driver.Limits{Frame: needs.Frame - headerSize, Window: needs.Window * len(b.rails)}
+	b.limits = driver.Limits{Frame: needs.Frame - headerSize, Window: needs.Window * len(b.rails), Resets: needs.Resets}
 	// Any tail must cut into parts that the rails take, and not into too many.
 	if needs.MinTail > 0 && needs.MaxTail >= max(2*needs.MinTail, driver.MaxPiece/maxParts) {
 		b.limits.MinTail, b.limits.MaxTail = needs.MinTail, driver.MaxPiece
@@ -112,8 +112,8 @@ func (b *bond) suits(link driver.Link) bool {
 // stir gets the bond polled. It is safe from any goroutine.
 func (b *bond) stir() {
 	b.news.Store(true)
-	if bell := b.bell.Load(); bell != nil {
-		bell.Ring()
+	if w := b.waker.Load(); w != nil {
+		w.Wake()
 	}
 	select {
 	case b.stirred <- struct{}{}:
@@ -182,7 +182,6 @@ func (b *bond) heat(r *rail) {
 
 func (b *bond) pollRail(r *rail) {
 	status := r.link.Poll()
-	b.status.ForOthers = b.status.ForOthers || status.ForOthers
 	for range status.TailsSent {
 		b.segment(r.lent.Pop()).lent = false
 	}
@@ -208,8 +207,8 @@ func (b *bond) pollRail(r *rail) {
 	}
 }
 
-func (b *bond) Arm(bell *bell.Bell) bool {
-	b.bell.Store(bell)
+func (b *bond) Arm(w *waker.Waker) bool {
+	b.waker.Store(w)
 	b.Flush()
 	if b.out.refused && b.hasRoom() {
 		b.out.refused = false
@@ -218,9 +217,9 @@ func (b *bond) Arm(bell *bell.Bell) bool {
 	if b.status.Moved || b.broken() || b.news.Load() {
 		return false
 	}
-	b.sweep = true // a bell does not say who rang
+	b.sweep = true // a waker does not say who woke it
 	for s := b.up; s != 0; s = s.rest() {
-		if r := b.rails[s.first()]; !r.link.Arm(bell) {
+		if r := b.rails[s.first()]; !r.link.Arm(w) {
 			b.heat(r)
 			return false
 		}

@@ -140,6 +140,9 @@ func (h *half) Connect(ctx context.Context, peer []byte) (driver.Link, error) {
 	if b.native != 0 {
 		return oneSidedBond{b}, nil
 	}
+	if _, ok := links[0].(driver.Reclaimer); ok {
+		return reclaimingBond{b}, nil
+	}
 	return b, nil
 }
 

@@ -62,6 +62,7 @@ type connection struct {
 	moving int               // transfers, with those below
 	staged []driver.Transfer // not yet taken by the link
 
+	committed           uint64            // frames
 	lent                ring.Ring[uint64] // the parts whose bytes the link has
 	loadSent, loadAcked uint32
 	loadArrived         uint32

@@ -1,6 +1,7 @@
 package rail
 
 import (
+	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 )
@@ -202,7 +203,7 @@ func (b *bond) advance() {
 			b.fail(violation("segment %d, which is no part of the tail that it owes", in.first))
 			return
 		}
-		copy(room.Bytes(), a.stored.bytes)
+		bulk.Copy(room.Bytes(), a.stored.bytes)
 		if in.release(a.size); in.first == in.tailFirst+uint64(in.tailParts) {
 			in.tail, in.tailParts, in.ackDue = driver.Buffer{}, 0, true
 			b.status.TailLanded, b.status.Moved = true, true
@@ -233,7 +234,9 @@ func (b *bond) Release(tail driver.Buffer) {
 	in.tail, in.tailFirst, in.tailParts = tail, in.first+1, a.parts
 	in.release(len(a.stored.bytes))
 	in.ackDue = in.ackDue || in.tailParts > 0 && b.native != 0 // the parts wait for it
-	if b.advance(); in.ackDue {
+	b.advance()
+	in.ackDue = in.ackDue || b.limits.Resets && in.tailParts == 0 && in.front() == nil // the sender waits for it
+	if in.ackDue {
 		b.Flush()
 	}
 }

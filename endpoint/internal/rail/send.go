@@ -29,6 +29,8 @@ type outbound struct {
 	released uint64
 	unsent   uint64
 	resend   ring.Ring[uint64]
+	safe     uint64 // the segments before this one would outlast the process
+	pending  int    // frames with a segment that would not
 
 	owed      set // the rails that have a header to send
 	unflushed set
@@ -36,14 +38,17 @@ type outbound struct {
 
 // A segment is a frame or part of a tail.
 type segment struct {
-	frame    stored
-	part     driver.Buffer
-	rail     *rail // that it was last sent on
-	size     int   // of the frame's tail, or of the part
-	parts    int   // of the frame's tail; or those before this one
-	kind     kind
-	lent     bool // the rail's link may still read part
-	endsTail bool
+	frame  stored
+	part   driver.Buffer
+	rail   *rail  // that it was last sent on
+	place  uint64 // among the frames committed to that rail
+	size   int    // of the frame's tail, or of the part
+	parts  int    // of the frame's tail; or those before this one
+	kind   kind
+	lent   bool // the rail's link may still read part
+	copied bool // part is the bond's own
+	ends   bool // its frame, with any tail
+	owed   bool // Status.TailsSent has yet to count the tail that it ends
 }
 
 func (s *segment) bytes() int { return len(s.frame.bytes) + s.part.Len() }
@@ -69,14 +74,15 @@ func (b *bond) Reserve(least int) []byte {
 }
 
 func (b *bond) Commit(size int, tail driver.Buffer) {
-	frame := segment{kind: kindFrame, frame: b.out.arena.keep(size), size: tail.Len(), parts: b.partsFor(tail.Len())}
+	frame := segment{kind: kindFrame, frame: b.out.arena.keep(size), size: tail.Len(), parts: b.partsFor(tail.Len()), ends: tail.Len() == 0}
 	if size >= min(bulkFrame, b.limits.Frame*3/4) {
 		frame.kind = kindBulkFrame
 	}
 	b.out.push(frame)
+	b.out.pending++
 	for i := range frame.parts {
 		part := partOf(tail, i, frame.parts)
-		b.out.push(segment{kind: kindPart, part: part, size: part.Len(), parts: i, endsTail: i == frame.parts-1})
+		b.out.push(segment{kind: kindPart, part: part, size: part.Len(), parts: i, ends: i == frame.parts-1, owed: i == frame.parts-1})
 	}
 }
 
@@ -148,7 +154,7 @@ func (b *bond) sendSegment(number uint64) bool {
 		b.turn = 0
 		return false
 	}
-	s.rail = r
+	s.rail, s.place = r, r.committed
 	r.totals.Sent += uint64(size)
 	if s.kind == kindPart {
 		s.lent = true
@@ -183,6 +189,7 @@ func (b *bond) put(r *rail, h *header, body []byte, tail driver.Buffer) bool {
 	h.arrived, h.released = r.loadArrived, b.in.first
 	h.put(room)
 	r.link.Commit(headerSize+copy(room[headerSize:], body), tail)
+	r.committed++
 	b.in.untold = untold{}
 	b.out.unflushed |= r.bit
 	if r.notices == 0 {
@@ -205,15 +212,33 @@ func (b *bond) takeAcks(r *rail, h *header) error {
 	return nil
 }
 
+func (b *bond) Pending() int { return b.out.pending }
+
+// isSafe reports whether a segment would outlast this process. On links that reset, the peer's
+// acknowledgements could discard it until it has been released.
+func (b *bond) isSafe(number uint64) bool {
+	if number < b.out.released || b.limits.Resets {
+		return number < b.out.released
+	}
+	s := b.segment(number)
+	return s.rail != nil && s.rail.link != nil && s.place+uint64(s.rail.link.Pending()) <= s.rail.committed
+}
+
 // retire forgets the segments that neither the peer nor a rail needs.
 func (b *bond) retire() {
 	out := &b.out
+	for ; out.safe < out.unsent && b.isSafe(out.safe); out.safe++ {
+		if s := b.segment(out.safe); s.ends {
+			out.pending--
+			b.status.Moved = true
+		}
+	}
 	for out.first < out.released && !out.segments.At(0).lent {
 		s := out.segments.Pop()
 		out.first++
 		out.bytes -= s.bytes()
 		out.arena.free(s.frame)
-		if s.endsTail {
+		if s.owed {
 			b.status.TailsSent++
 		}
 		b.status.Moved = true

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 )
 
 // An idleLink moves nothing. It finishes its transfers when asked, and its frames vanish.
@@ -39,7 +39,8 @@ func (*idleLink) Commit(int, driver.Buffer)    {}
 func (*idleLink) Flush() bool                  { return true }
 func (l *idleLink) Next() []byte               { return l.incoming }
 func (l *idleLink) Release(tail driver.Buffer) { l.incoming, l.landing = nil, tail.Len() > 0 }
-func (*idleLink) Arm(*bell.Bell) bool          { return true }
+func (*idleLink) Pending() int                 { return 0 }
+func (*idleLink) Arm(*waker.Waker) bool        { return true }
 func (*idleLink) Rest()                        {}
 func (*idleLink) Close() error                 { return nil }
 func (*idleLink) Native() driver.Ops           { return driver.Put | driver.Get }

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 )
 
 // A link joins two rings and a doorbell. What an empty Poll reads comes first, in one cache line.
@@ -27,8 +27,7 @@ type link struct {
 	resting    bool // they are to go once the peer has read them
 	self, peer *sleeper
 
-	socket  int // not in Go's netpoller
-	bell    *bell.Bell
+	socket  waker.Socket
 	segment *segment
 }
 
@@ -36,11 +35,13 @@ type link struct {
 func newLink(socket int, s *segment, self side, secret driver.Secret) *link {
 	return &link{
 		in: reader{ring: s.ring(self.other(), secret)}, out: newWriter(s.ring(self, secret)),
-		self: &s.sleepers[self], peer: &s.sleepers[self.other()], socket: socket, segment: s,
+		self: &s.sleepers[self], peer: &s.sleepers[self.other()], socket: waker.Socket{FD: socket}, segment: s,
 	}
 }
 
-func (l *link) Limits() driver.Limits { return driver.Limits{Frame: maxFrame, Window: 2 * bulkSize} }
+func (l *link) Limits() driver.Limits {
+	return driver.Limits{Frame: maxFrame, Window: 2 * bulkSize, InMemory: true}
+}
 
 func (l *link) Reserve(least int) []byte {
 	if l.err != nil {
@@ -72,6 +73,10 @@ func (l *link) Flush() bool {
 	return true
 }
 
+func (l *link) Pending() int { return 0 }
+
+func (l *link) MakeLastRoom() { l.out.last = true }
+
 // wake rings the peer if it sleeps and wants that news. A side that goes to sleep says so and then
 // looks for news, so after a fence one of the two sees the other.
 func (l *link) wake(news uint32) {
@@ -86,13 +91,13 @@ func (l *link) ringDoorbell() {
 	}
 	// A full socket rings already, and a closed one is found by the next read.
 	var ring byte
-	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(l.socket), uintptr(unsafe.Pointer(&ring)), 1, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(l.socket.FD), uintptr(unsafe.Pointer(&ring)), 1, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
 }
 
 // answerDoorbell empties the socket, and so learns whether the peer has gone.
 func (l *link) answerDoorbell() {
 	var rings [64]byte
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(l.socket), uintptr(unsafe.Pointer(&rings)), uintptr(len(rings)), unix.MSG_DONTWAIT, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(l.socket.FD), uintptr(unsafe.Pointer(&rings)), uintptr(len(rings)), unix.MSG_DONTWAIT, 0, 0)
 	switch {
 	case l.err != nil || errno == unix.EAGAIN || errno == unix.EINTR:
 	case n == 0 || errno == unix.ECONNRESET: // a reset means only that it left a ring unread
@@ -112,8 +117,9 @@ func (l *link) Poll() (status driver.Status) {
 
 func (l *link) pollEverything() (status driver.Status) {
 	if l.armed {
-		l.disarm()
-		l.answerDoorbell()
+		if l.disarm(); l.socket.Clear() {
+			l.answerDoorbell()
+		}
 	}
 	if l.hasRoomAgain() {
 		l.refused, status.Moved = 0, true
@@ -144,7 +150,7 @@ func (l *link) Release(driver.Buffer) {
 	}
 }
 
-func (l *link) Arm(b *bell.Bell) bool {
+func (l *link) Arm(w *waker.Waker) bool {
 	if l.err != nil {
 		return false
 	}
@@ -157,13 +163,14 @@ func (l *link) Arm(b *bell.Bell) bool {
 	}
 	l.self.wants.Store(wants)
 	if l.Next() == nil && !l.hasRoomAgain() && l.err == nil {
-		l.bell, l.err = b, b.Watch(l.socket, bell.Readable)
-		if l.armed = true; l.err == nil {
+		var quiet bool
+		if quiet, l.err = l.socket.Arm(w, waker.Readable); quiet {
+			l.armed = true
 			return true
 		}
 	}
-	// Withdraw the request. If the peer has taken it already, there is a ring to read.
-	l.armed = l.self.wants.Swap(0) == 0 || l.armed
+	l.self.wants.Store(0)
+	l.armed = true // there may be a ring to read
 	return false
 }
 
@@ -185,10 +192,8 @@ func (l *link) Close() error {
 	if l.segment == nil {
 		return nil
 	}
-	if l.bell != nil {
-		l.bell.Forget(l.socket)
-	}
-	err := errors.Join(os.NewSyscallError("close", unix.Close(l.socket)), l.segment.unmap())
-	*l = link{err: net.ErrClosed, ended: true}
+	l.socket.Forget()
+	err := errors.Join(os.NewSyscallError("close", unix.Close(l.socket.FD)), l.segment.unmap())
+	l.err, l.ended, l.in, l.out, l.armed, l.refused, l.unflushed, l.segment = net.ErrClosed, true, reader{}, writer{}, false, 0, false, nil
 	return err
 }

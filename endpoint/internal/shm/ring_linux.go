@@ -75,6 +75,7 @@ type writer struct {
 	next, cellsEnd    uint64 // the next cell, and the end of the room known to be free
 	bulkNext, bulkEnd uint64
 	bulkSent          uint64 // the end of the last large frame
+	last              bool   // the cell that is kept for the last frame may be used
 	large             bool   // the reserved room is in the bulk area
 }
 
@@ -82,9 +83,13 @@ func newWriter(r ring) writer { return writer{ring: r, cellsEnd: cellsSize, bulk
 
 // reserve returns room for at least least bytes, or nil.
 func (w *writer) reserve(least int) []byte {
-	if w.next+maxCell > w.cellsEnd {
+	end := w.next + maxCell
+	if !w.last {
+		end = cellAfter(w.next, maxInline) + maxCell
+	}
+	if end > w.cellsEnd {
 		w.cellsEnd = min(w.freed.cells.Load(), w.next) + cellsSize
-		if w.next+maxCell > w.cellsEnd {
+		if end > w.cellsEnd {
 			return nil
 		}
 	}

@@ -7,53 +7,55 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
-	"github.com/weft/weft/endpoint/internal/tcpcommon"
-	"github.com/weft/weft/internal/unwind"
+	"github.com/weft/weft/endpoint/internal/waker"
 )
 
 // errUnsupported is nil on the systems that have a link.
 var errUnsupported error
 
-// readAhead is how far past the current frame a read goes.
-const readAhead = 16 << 10
+const (
+	// readAhead is how far past the current frame a read goes.
+	readAhead = 16 << 10
+	// No socket is full with smallBuffer, and by default none may be set to more than maxSetBuffer.
+	smallBuffer, maxSetBuffer = 4 << 10, 400 << 10
+)
 
-// A link's socket is not in Go's netpoller: see package bell.
 type link struct {
-	fd        int
-	resources unwind.Stack
-	spool     tcpcommon.Spool
-	inlet     tcpcommon.Inlet
-	bell      *bell.Bell
-	status    driver.Status
-	writeErr  error // held back until what the peer had sent has been read
+	socket   waker.Socket
+	spool    spool
+	inlet    inlet
+	status   driver.Status
+	writeErr error // held back until what the peer had sent has been read
 
-	vector  [8][]byte // the most that unix.Writev takes without allocating
-	refused bool      // a Reserve, since when the spool has not emptied
+	refused bool // a Reserve, since when the spool has not emptied
+	full    bool // the last write found the socket so
+	drained bool // the last Poll found it empty
+
+	received, written, delivered uint64
 }
 
-func newLink(conn *net.TCPConn) (_ driver.Link, err error) {
+// newLink takes the socket out of Go's netpoller: see package waker.
+func newLink(conn *net.TCPConn) (driver.Link, error) {
 	defer func() { _ = conn.Close() }() // the socket lives on in the copy
-	l := &link{}
-	defer l.resources.CloseIf(&err)
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
 	}
+	l := &link{drained: true} // arming it for the first time shows what is there
 	var dupErr error
-	err = raw.Control(func(fd uintptr) { l.fd, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	err = raw.Control(func(fd uintptr) { l.socket.FD, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err = errors.Join(err, dupErr); err != nil {
 		return nil, fmt.Errorf("take over a socket: %w", err)
 	}
-	l.resources.Push(func() error { return unix.Close(l.fd) })
-	return l, errors.Join(l.resources.Keep(&l.spool, l.spool.Open()), l.resources.Keep(&l.inlet, l.inlet.Open()))
+	return l, nil
 }
 
-func (l *link) Limits() driver.Limits { return tcpcommon.Limits }
+func (l *link) Limits() driver.Limits { return limits }
 
 func (l *link) Reserve(least int) []byte {
 	room := l.spool.Reserve(least)
@@ -66,95 +68,126 @@ func (l *link) Reserve(least int) []byte {
 
 func (l *link) Commit(size int, tail driver.Buffer) { l.spool.Commit(size, tail) }
 
+func (l *link) Pending() int { return l.spool.frames }
+
 func (l *link) Flush() bool {
-	parts := &l.spool.Parts
-	for parts.Len() > 0 && l.writeErr == nil {
-		vector := l.vector[:min(parts.Len(), len(l.vector))]
-		for i := range vector {
-			vector[i] = parts.At(i).Bytes
+	parts := &l.spool.parts
+	for parts.Len() > 0 && !l.full && l.writeErr == nil {
+		var vector [maxParts][]byte
+		size := 0
+		for i := range parts.Len() {
+			vector[i] = parts.At(i).bytes
+			size += len(vector[i])
 		}
-		n, err := unix.Writev(l.fd, vector)
-		clear(vector)
-		if err != nil {
-			if err != unix.EAGAIN && err != unix.EINTR {
-				l.writeErr = err
-			}
-			return false
-		}
-		for n > 0 {
-			part := parts.At(0)
-			if n < len(part.Bytes) {
-				part.Bytes = part.Bytes[n:]
-				l.status.Moved = true
-				return false
-			}
-			n -= len(part.Bytes)
-			if parts.Pop().Tail {
-				l.status.TailsSent++
-				l.status.Moved = true
-			}
+		n, errno := write(l.socket.FD, vector[:parts.Len()])
+		switch errno {
+		case 0:
+			tails := l.spool.Sent(n)
+			l.status.TailsSent += tails
+			l.status.Moved = l.status.Moved || tails > 0
+			l.written, l.full = l.written+uint64(n), n < size
+		case unix.EAGAIN:
+			l.full = true
+		case unix.EINTR:
+		default:
+			l.writeErr = os.NewSyscallError("write", errno)
 		}
 	}
 	return parts.Len() == 0
 }
 
 func (l *link) Poll() driver.Status {
-	if l.spool.Parts.Len() > 0 && l.Flush() || l.refused && l.spool.Parts.Len() == 0 {
+	l.socket.Clear()
+	written := l.written
+	l.full, l.drained = false, false
+	if l.Flush() && l.refused {
 		l.status.Moved, l.refused = true, false
 	}
-	for l.inlet.Hungry() && l.status.Err == nil && l.read() {
+	for l.inlet.Hungry() && l.status.Err == nil && !l.drained {
+		l.read()
 	}
 	status := l.status
 	l.status = driver.Status{Err: status.Err}
+	status.Moved = status.Moved || l.written != written
 	l.inlet.Report(&status)
 	return status
 }
 
-// read reports whether more bytes may be waiting.
-func (l *link) read() bool {
+func (l *link) read() {
 	tail, own := l.inlet.Rooms(readAhead)
-	l.vector[0], l.vector[1] = tail, own
-	n, err := unix.Readv(l.fd, l.vector[:2])
-	l.vector[0] = nil
+	n, errno := read(l.socket.FD, tail, own)
 	switch {
-	case n > 0:
-		l.status.Moved = true
-		l.inlet.Filled(n)
-	case err == nil:
+	case errno == unix.EAGAIN:
+		l.drained, l.status.Err = true, l.writeErr
+	case errno == unix.EINTR:
+	case errno != 0:
+		l.status.Err = os.NewSyscallError("read", errno)
+	case n == 0:
 		l.status.Err = io.EOF
-	case err == unix.EAGAIN:
-		l.status.Err = l.writeErr
-	case err != unix.EINTR:
-		l.status.Err = err
+	default:
+		l.inlet.Filled(n)
+		l.received += uint64(n)
+		l.drained, l.status.Moved = n < len(tail)+len(own), true
 	}
-	return n == len(tail)+len(own)
 }
 
 func (l *link) Next() []byte { return l.inlet.Next() }
 
 func (l *link) Release(tail driver.Buffer) { l.inlet.Release(tail) }
 
-func (l *link) Arm(b *bell.Bell) bool {
-	if l.status != (driver.Status{}) || l.writeErr != nil || !l.inlet.Hungry() || l.refused && l.spool.Parts.Len() == 0 {
+func (l *link) Arm(w *waker.Waker) (quiet bool) {
+	if l.status != (driver.Status{}) || l.writeErr != nil || !l.drained || !l.inlet.Hungry() || l.refused && l.spool.frames == 0 {
 		return false
 	}
-	interest := bell.Readable
-	if l.spool.Parts.Len() > 0 {
-		interest |= bell.Writable
+	interest := waker.Readable
+	if l.spool.frames > 0 {
+		interest |= waker.Writable
 	}
-	l.bell = b
-	l.status.Err = b.Watch(l.fd, interest)
-	return l.status.Err == nil
+	l.inlet.Rest()
+	quiet, l.status.Err = l.socket.Arm(w, interest)
+	return quiet
 }
 
 func (l *link) Rest() {
-	l.spool.Rest()
 	l.inlet.Rest()
+	l.spool.parts.Shrink()
+}
+
+func (l *link) ReclaimTails() {
+	l.spool.Reclaim()
+	l.status.TailsSent = 0
+}
+
+func (l *link) MoveTail(to driver.Buffer) { l.inlet.MoveTail(to) }
+
+func (l *link) Unsent(b *byte) bool { return l.spool.Holds(b) }
+
+// MakeLastRoom lets the kernel's buffer grow. Where it is at its limit, the last packet in it mostly has room.
+func (l *link) MakeLastRoom() {
+	if l.written > smallBuffer {
+		if size, err := unix.GetsockoptInt(l.socket.FD, unix.SOL_SOCKET, unix.SO_SNDBUF); err == nil && size < maxSetBuffer {
+			_ = unix.SetsockoptInt(l.socket.FD, unix.SOL_SOCKET, unix.SO_SNDBUF, size) // which the kernel doubles
+		}
+	}
+	l.full = false
+}
+
+func (l *link) Meter() driver.Meter {
+	if l.delivered != l.written {
+		if held, err := unacknowledged(l.socket.FD); err == nil {
+			l.delivered = l.written - min(uint64(held), l.written)
+		}
+	}
+	return driver.Meter{Received: l.received, Sent: l.spool.total, Delivered: l.delivered}
 }
 
 func (l *link) Close() error {
-	if l.bell != nil {
-		l.bell.Forget(l.fd)
+	if l.socket.FD < 0 {
+		return nil
 	}
-	return l.resources.Close()
+	l.socket.Forget()
+	l.inlet.Rest()
+	err := unix.Close(l.socket.FD)
+	l.socket.FD = -1
+	return os.NewSyscallError("close", err)
 }

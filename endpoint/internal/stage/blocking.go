@@ -63,10 +63,6 @@ func Write(dst driver.Buffer, src []byte) error {
 			return !s.refused || s.err != nil
 		})
 	}
-	s.Flush()
-	s.signal.Await(func() bool {
-		s.collect()
-		return len(s.slabs) == 0 || s.err != nil
-	})
+	s.Drain()
 	return s.err
 }

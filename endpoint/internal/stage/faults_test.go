@@ -18,8 +18,8 @@ import (
 
 func TestNeighboursMergeAndPagesBatch(t *testing.T) {
 	double.Need(t)
-	b, x := newBell(t), newTensor(t, 0, 1<<20)
-	g, s := NewGather(b), NewScatter(b)
+	b, x := newSleeper(t), newTensor(t, 0, 1<<20)
+	g, s := NewGather(b.Waker), NewScatter(b.Waker)
 	for stride, copies := range map[int]int{4096: 1, 8192: 100} {
 		callsBefore, copiesBefore := double.Calls.Get(), double.Copies.Get()
 		gatherPages(g, b, x, 100, 4096, stride)
@@ -31,8 +31,8 @@ func TestNeighboursMergeAndPagesBatch(t *testing.T) {
 
 func TestRegionsThatTouchDoNotShareACopy(t *testing.T) {
 	double.Need(t)
-	b, x := newBell(t), newTensor(t, 0, 8192)
-	g, before := NewGather(b), double.Copies.Get()
+	b, x := newSleeper(t), newTensor(t, 0, 8192)
+	g, before := NewGather(b.Waker), double.Copies.Get()
 	defer g.Close()
 	for _, offset := range []uintptr{0, 4096} {
 		region, err := registry.NewTable().RegisterGPU(x.Addr()+offset, 4096, mr.Local)
@@ -47,8 +47,8 @@ func TestRegionsThatTouchDoNotShareACopy(t *testing.T) {
 
 func TestStalledGPUBlocksOnlyClose(t *testing.T) {
 	double.Need(t)
-	b, x := newBell(t), newTensor(t, 0, driver.MaxPiece)
-	g, s := NewGather(b), NewScatter(b)
+	b, x := newSleeper(t), newTensor(t, 0, driver.MaxPiece)
+	g, s := NewGather(b.Waker), NewScatter(b.Waker)
 	double.Stall.Set(true)
 	defer double.Stall.Set(false)
 	for range 1000 {
@@ -84,8 +84,8 @@ func TestFailureIsStickyAndDeliversNothing(t *testing.T) {
 	double.Need(t)
 	for name, fault := range map[string]double.Variable{"call": double.FailCalls, "event": double.FailEvents, "lock": double.FailLocks} {
 		t.Run(name, func(t *testing.T) {
-			b, x := newBell(t), newTensor(t, 0, 1<<20)
-			g, s := NewGather(b), NewScatter(b)
+			b, x := newSleeper(t), newTensor(t, 0, 1<<20)
+			g, s := NewGather(b.Waker), NewScatter(b.Waker)
 			defer g.Close()
 			defer s.Close()
 			fault.Set(true)
@@ -116,8 +116,8 @@ func TestTakenPieceOutlivesItsRegion(t *testing.T) {
 	before := double.Held()
 	region, err := registry.NewTable().AllocGPU(0, 4096, mr.Local)
 	require.NoError(t, err)
-	b := newBell(t)
-	g := NewGather(b)
+	b := newSleeper(t)
+	g := NewGather(b.Waker)
 	g.Push(driver.Whole(region))
 	piece := take(g, b)
 	require.NoError(t, region.Close())
@@ -128,10 +128,10 @@ func TestTakenPieceOutlivesItsRegion(t *testing.T) {
 
 func TestPoolShrinksAfterABurst(t *testing.T) {
 	double.Need(t)
-	b, x := newBell(t), newTensor(t, 0, 4096)
+	b, x := newSleeper(t), newTensor(t, 0, 4096)
 	var gathers []*Gather
 	for range 20 {
-		g := NewGather(b)
+		g := NewGather(b.Waker)
 		g.Push(x.Buffer)
 		require.NotNil(t, take(g, b))
 		gathers = append(gathers, g)

@@ -1,8 +1,8 @@
 package stage
 
 import (
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/gpu"
 )
 
@@ -16,11 +16,11 @@ type Gather struct {
 	released    int // of the oldest slab
 }
 
-// NewGather returns an empty Gather whose Arm rings b.
-func NewGather(b *bell.Bell) *Gather { return newGather(b.Ring) }
+// NewGather returns an empty Gather whose Arm wakes w.
+func NewGather(w *waker.Waker) *Gather { return newGather(w.Wake) }
 
-func newGather(ring func()) *Gather {
-	return &Gather{line: line{direction: gpu.ToHost, signal: gpu.NewSignal(ring)}}
+func newGather(wake func()) *Gather {
+	return &Gather{line: line{direction: gpu.ToHost, signal: gpu.NewSignal(wake)}}
 }
 
 // Push queues a piece.
@@ -79,7 +79,7 @@ func (g *Gather) Release() {
 	g.Flush()
 }
 
-// Arm makes the bell ring once Take has a piece or Err an error. It reports false if
+// Arm makes the waker wake once Take has a piece or Err an error. It reports false if
 // that is so already.
 func (g *Gather) Arm() bool {
 	g.signal.Arm()

@@ -1,8 +1,8 @@
 package stage
 
 import (
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/gpu"
 )
 
@@ -20,11 +20,11 @@ type Scatter struct {
 	settled   int  // finished pieces that Settled has yet to report
 }
 
-// NewScatter returns an empty Scatter whose Arm rings b.
-func NewScatter(b *bell.Bell) *Scatter { return newScatter(b.Ring) }
+// NewScatter returns an empty Scatter whose Arm wakes w.
+func NewScatter(w *waker.Waker) *Scatter { return newScatter(w.Wake) }
 
-func newScatter(ring func()) *Scatter {
-	return &Scatter{line: line{direction: gpu.ToGPU, signal: gpu.NewSignal(ring)}}
+func newScatter(wake func()) *Scatter {
+	return &Scatter{line: line{direction: gpu.ToGPU, signal: gpu.NewSignal(wake)}}
 }
 
 // Reserve returns room for the bytes of dst, or nil if staging is full. The room stays
@@ -82,7 +82,7 @@ func (s *Scatter) collect() {
 	}
 }
 
-// Arm flushes, and makes the bell ring once Settled has a piece, a refused Reserve has
+// Arm flushes, and makes the waker wake once Settled has a piece, a refused Reserve has
 // room or Err has an error. It reports false if that is so already.
 func (s *Scatter) Arm() bool {
 	s.Flush()
@@ -93,6 +93,15 @@ func (s *Scatter) Arm() bool {
 		return false
 	}
 	return s.settled == 0 && s.err == nil
+}
+
+// Drain returns once every committed piece has been copied, or one has failed.
+func (s *Scatter) Drain() {
+	s.Flush()
+	s.signal.Await(func() bool {
+		s.collect()
+		return len(s.slabs) == 0 || s.err != nil || len(s.slabs) == 1 && s.counted == s.slabs[0].Len()
+	})
 }
 
 // Close drops the pieces that have not been started, and returns once no copy touches any.

@@ -2,7 +2,7 @@
 // reach it. A [Gather] copies pieces from the GPU ahead of their sending, and a [Scatter]
 // copies them to it behind their arrival, so that the copies overlap with the transfer.
 //
-// The caller of either makes one call at a time, and only Close blocks. A piece is 1 to
+// The caller of either makes one call at a time, and only Drain and Close block. A piece is 1 to
 // driver.MaxPiece bytes on any GPU, and its region is held until the piece is done. Each
 // borrows at most 8 MiB from a pool that all connections share, and only while it has pieces.
 package stage

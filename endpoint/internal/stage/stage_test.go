@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/cgo/cuda/cudatest"
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/test/gpu/double"
@@ -60,8 +60,8 @@ func (x tensor) check(t *testing.T) {
 	require.True(t, bytes.Equal(x.want, seen), "a kernel sees other bytes")
 }
 
-func newBell(t testing.TB) *bell.Bell {
-	b, err := bell.New()
+func newSleeper(t testing.TB) *waker.Sleeper {
+	b, err := waker.NewSleeper()
 	require.NoError(t, err)
 	t.Cleanup(b.Close)
 	return b
@@ -93,9 +93,9 @@ func randomPieces(random *rand.Rand, tensors []tensor, count int) (pieces []rand
 }
 
 func TestGatherDeliversInOrder(t *testing.T) {
-	b, random := newBell(t), rand.New(rand.NewPCG(1, 1))
+	b, random := newSleeper(t), rand.New(rand.NewPCG(1, 1))
 	pieces := randomPieces(random, newTensors(t, 4<<20), 4000)
-	g := NewGather(b)
+	g := NewGather(b.Waker)
 	defer g.Close()
 	var taken [][]byte
 	for pushed, released := 0, 0; released < len(pieces); {
@@ -125,9 +125,9 @@ func TestGatherDeliversInOrder(t *testing.T) {
 }
 
 func TestScatterLandsInOrder(t *testing.T) {
-	b, random := newBell(t), rand.New(rand.NewPCG(2, 2))
+	b, random := newSleeper(t), rand.New(rand.NewPCG(2, 2))
 	tensors, source := newTensors(t, 2<<20), rand.NewChaCha8([32]byte{9})
-	s := NewScatter(b)
+	s := NewScatter(b.Waker)
 	defer s.Close()
 	for range 10 {
 		pieces, settled := randomPieces(random, tensors, 400), 0
@@ -186,7 +186,7 @@ func TestReadAndWriteFromManyGoroutines(t *testing.T) {
 	assert.Error(t, Write(x.Buffer, nil))
 }
 
-func take(g *Gather, b *bell.Bell) []byte {
+func take(g *Gather, b *waker.Sleeper) []byte {
 	for g.Arm() {
 		b.Wait()
 	}
@@ -194,7 +194,7 @@ func take(g *Gather, b *bell.Bell) []byte {
 }
 
 // gatherPages copies count pages that are stride apart.
-func gatherPages(g *Gather, b *bell.Bell, x tensor, count, size, stride int) {
+func gatherPages(g *Gather, b *waker.Sleeper, x tensor, count, size, stride int) {
 	for i := range count {
 		g.Push(x.Slice(i*stride, size))
 	}
@@ -203,7 +203,7 @@ func gatherPages(g *Gather, b *bell.Bell, x tensor, count, size, stride int) {
 	}
 }
 
-func scatterPages(s *Scatter, b *bell.Bell, x tensor, count, size, stride int) {
+func scatterPages(s *Scatter, b *waker.Sleeper, x tensor, count, size, stride int) {
 	for committed, settled := 0, 0; settled < count && s.Err() == nil; settled += s.Settled() {
 		for ; committed < count && s.Reserve(x.Slice(committed*stride, size)) != nil; committed++ {
 			s.Commit()
@@ -215,8 +215,8 @@ func scatterPages(s *Scatter, b *bell.Bell, x tensor, count, size, stride int) {
 }
 
 func TestNoAllocationPerPiece(t *testing.T) {
-	b, x := newBell(t), newTensor(t, 0, 8<<20)
-	g, s := NewGather(b), NewScatter(b)
+	b, x := newSleeper(t), newTensor(t, 0, 8<<20)
+	g, s := NewGather(b.Waker), NewScatter(b.Waker)
 	defer g.Close()
 	defer s.Close()
 	round := func() {

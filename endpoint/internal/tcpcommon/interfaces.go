@@ -16,9 +16,6 @@ import (
 	"github.com/weft/weft/internal/sysinfo"
 )
 
-// Limits suit a socket: a system call costs as much as copying tens of kilobytes.
-var Limits = driver.Limits{Frame: 256<<10 + 128, MinTail: 64 << 10, MaxTail: 1 << 20, Window: 4 << 20}
-
 // Interfaces finds the network interfaces that a driver may use. Asking the kernel takes longer
 // than the rest of a dial, so it asks again only after a change.
 type Interfaces struct {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/mr"
 )
@@ -94,11 +94,11 @@ func Share(t testing.TB, owner, user End, size int) (*registry.Region, driver.Re
 // Await polls links, and sleeps as their caller would, until done holds. It gets their latest statuses.
 func Await(t testing.TB, done func([]driver.Status) bool, links ...driver.Link) {
 	t.Helper()
-	b, err := bell.New()
+	b, err := waker.NewSleeper()
 	require.NoError(t, err)
 	defer b.Close()
 	deadline := time.Now().Add(patience)
-	b.Alarm(patience)
+	defer time.AfterFunc(patience, b.Wake).Stop()
 	statuses := make([]driver.Status, len(links))
 	for {
 		for i, link := range links {
@@ -110,7 +110,7 @@ func Await(t testing.TB, done func([]driver.Status) bool, links ...driver.Link) 
 		require.True(t, time.Now().Before(deadline), "still waiting, with %+v", statuses)
 		armed := true
 		for i, link := range links {
-			armed = armed && (statuses[i].Err != nil || link.Arm(b))
+			armed = armed && (statuses[i].Err != nil || link.Arm(b.Waker))
 		}
 		if armed {
 			b.Wait()

@@ -13,8 +13,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/mr"
 )
 
@@ -55,7 +55,7 @@ type side struct {
 	End
 	load     Load
 	random   *rand.Rand
-	bell     *bell.Bell
+	sleeper  *waker.Sleeper
 	out, in  []message
 	sent     int
 	received int
@@ -74,7 +74,7 @@ func Run(t testing.TB, ends [2]End, load Load) {
 	var sides [2]*side
 	for i := range sides {
 		sides[i] = plan(t, ends[i], ends[1-i], load, i)
-		defer sides[i].bell.Close()
+		defer sides[i].sleeper.Close()
 	}
 	sides[0].in, sides[1].in = sides[1].out, sides[0].out
 	sides[1].load.During = nil
@@ -84,7 +84,7 @@ func Run(t testing.TB, ends [2]End, load Load) {
 	var complete atomic.Int32
 	require.NoError(t, both(func(i int) error {
 		defer stop()
-		defer context.AfterFunc(ctx, sides[i].bell.Ring)()
+		defer context.AfterFunc(ctx, sides[i].sleeper.Wake)()
 		return sides[i].run(ctx, &complete)
 	}))
 	for _, s := range sides {
@@ -98,7 +98,7 @@ func plan(t testing.TB, end, peer End, load Load, index int) *side {
 	random, limits := rand.New(rand.NewPCG(load.Seed, uint64(index))), end.Limits()
 	s := &side{End: end, load: load, random: random}
 	var err error
-	s.bell, err = bell.New()
+	s.sleeper, err = waker.NewSleeper()
 	require.NoError(t, err)
 	for range load.Frames {
 		m := message{frame: pattern(random, 1, limits.Frame)}
@@ -146,7 +146,7 @@ func (s *side) run(ctx context.Context, complete *atomic.Int32) error {
 			return fmt.Errorf("having sent %d frames, received %d and finished %d transfers, with %d tails lent: %w",
 				s.sent, s.received, s.finished, len(s.lent), err)
 		}
-		if !counted && s.sent == len(s.out) && s.received == len(s.in) && len(s.lent) == 0 && s.finished == len(s.transfers) {
+		if !counted && s.sent == len(s.out) && s.received == len(s.in) && len(s.lent) == 0 && s.finished == len(s.transfers) && s.Pending() == 0 {
 			counted = true
 			complete.Add(1)
 			continue
@@ -154,8 +154,8 @@ func (s *side) run(ctx context.Context, complete *atomic.Int32) error {
 		if idle && s.random.IntN(16) == 0 {
 			s.Rest()
 		}
-		if idle && s.Arm(s.bell) {
-			s.bell.Wait()
+		if idle && s.Arm(s.sleeper.Waker) {
+			s.sleeper.Wait()
 		}
 	}
 	return nil

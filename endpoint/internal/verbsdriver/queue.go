@@ -8,9 +8,9 @@ import (
 	"net"
 	"sync/atomic"
 
-	"github.com/weft/weft/endpoint/internal/bell"
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/verbs"
@@ -118,7 +118,7 @@ func (q *queue) fail(err error) {
 
 func (q *queue) strand(err error) {
 	if q.stranded.CompareAndSwap(nil, &err) {
-		q.watch.Ring()
+		q.watch.Wake()
 	}
 }
 
@@ -230,7 +230,7 @@ func refusedInTurn(status verbs.Status) bool {
 	return status == verbs.RemoteAccessError || status == verbs.RemoteInvalidRequest
 }
 
-func (q *queue) Arm(b *bell.Bell) bool {
+func (q *queue) Arm(b *waker.Waker) bool {
 	if q.err == nil {
 		q.fail(q.cq.Arm())
 	}

@@ -1,9 +1,10 @@
 // Package wire defines the records that fill a frame.
 //
 // A record is a 4-byte header, the fixed number of 64-bit arguments that its kind has,
-// and a payload; all little-endian. The header holds the kind in bits 0 to 6 and the
+// and a payload; all little-endian. The header holds the kind in bits 0 to 5 and the
 // payload's size in bits 8 to 31. If bit 7 is set the payload is the frame's tail, and
-// the record is the frame's last.
+// the record is the frame's last. If bit 6 is set a seal follows the payload: one byte, which
+// is zero if the sender has made the record void since it wrote it.
 package wire
 
 import (
@@ -28,11 +29,12 @@ const (
 	Abort                              // the message that was begun is void
 	Offer                              // class, tag, size, id: it stays with the sender until pulled
 	Pull                               // id, offset, size: answered like Get
-	Taken                              // id
-	Withdraw                           // id: answered by Declined, unless by Taken already
-	Declined                           // id
+	Dropped                            // id: the receiver does not want it
+	Withdraw                           // id: the sender takes it back
 	StreamEnd                          // no byte of the stream follows
 	Credit                             // limit, received: both count the cost of all messages so far
+	Ping                               // received: answered by Pong
+	Pong                               // received
 	Stalled                            // the limit that the sender needs
 )
 
@@ -57,7 +59,7 @@ const (
 	Revoked                        // region
 	Fin                            // no message follows
 	FinAck                         // all messages have arrived
-	Bye                            // the closing side knows that, and reports success
+	Bye                            // nothing follows, and nothing was lost
 	kinds
 )
 
@@ -65,10 +67,10 @@ var shapes = [kinds]struct {
 	args          uint8
 	payload, tail bool
 }{
-	Untagged: {payload: true}, Tagged: {args: 1, payload: true}, Stream: {payload: true},
+	Untagged: {payload: true}, Tagged: {args: 1, payload: true}, Stream: {payload: true, tail: true},
 	Begin: {args: 3}, More: {payload: true, tail: true},
-	Offer: {args: 4}, Pull: {args: 3}, Taken: {args: 1}, Withdraw: {args: 1}, Declined: {args: 1},
-	Credit: {args: 2}, Stalled: {args: 1},
+	Offer: {args: 4}, Pull: {args: 3}, Dropped: {args: 1}, Withdraw: {args: 1},
+	Credit: {args: 2}, Ping: {args: 1}, Pong: {args: 1}, Stalled: {args: 1},
 	Put: {args: 2, payload: true, tail: true}, PutRefused: {args: 2}, PutsDone: {args: 1},
 	Get: {args: 3}, Data: {payload: true, tail: true}, Refused: {args: 1},
 	FetchAdd: {args: 3}, CompareSwap: {args: 4}, Word: {args: 2},
@@ -78,6 +80,9 @@ var shapes = [kinds]struct {
 const (
 	headerSize = 4
 	tailBit    = 1 << 7
+	sealBit    = 1 << 6
+	// SealSize is what Seal adds to a record.
+	SealSize = 1
 	// MaxHead is the most that comes before a payload.
 	MaxHead = headerSize + 8*len(Args{})
 )
@@ -109,16 +114,24 @@ func Append(b []byte, kind Kind, args *Args, payload []byte) []byte {
 	return append(append(b, head[:PutHead(head[:], kind, args, len(payload), false)]...), payload...)
 }
 
-// AppendMessage is Append for a whole message, where every nanosecond counts.
-func AppendMessage(b []byte, class Kind, tag uint64, payload []byte) []byte {
-	b = little.AppendUint32(b, uint32(class)|uint32(len(payload))<<8)
-	if class == Tagged {
-		b = little.AppendUint64(b, tag)
+// PutMessageHead is PutHead for a whole message, where every nanosecond counts.
+func PutMessageHead(b []byte, class Kind, tag uint64, size int) int {
+	little.PutUint32(b, uint32(class)|uint32(size)<<8)
+	if class != Tagged {
+		return headerSize
 	}
-	return append(b, payload...)
+	little.PutUint64(b[headerSize:], tag)
+	return headerSize + 8
 }
 
-// Len returns the size of the first record of b, which this side wrote with no tail.
+// Seal adds a seal to the record of size bytes at the start of b, and returns it.
+func Seal(b []byte, size int) *byte {
+	b[0] |= sealBit
+	b[size] = 1
+	return &b[size]
+}
+
+// Len returns the size of the first record of b, which this side wrote with no tail or seal.
 func Len(b []byte) int {
 	header := little.Uint32(b)
 	return Kind(header).Head() + int(header>>8)
@@ -128,6 +141,7 @@ func Len(b []byte) int {
 type Record struct {
 	Kind    Kind
 	Tail    bool
+	Void    bool
 	Size    int // of the payload, wherever it is
 	Args    Args
 	Payload []byte // part of the frame; nil for a tail
@@ -140,7 +154,7 @@ func (r *Record) Parse(frame []byte) (rest []byte, err error) {
 		return nil, fmt.Errorf("%d stray bytes at the end of a frame", len(frame))
 	}
 	header := little.Uint32(frame)
-	r.Kind, r.Tail, r.Size = Kind(header&^tailBit), header&tailBit != 0, int(header>>8)
+	r.Kind, r.Tail, r.Size = Kind(header&^(tailBit|sealBit)), header&tailBit != 0, int(header>>8)
 	if r.Kind == 0 || r.Kind >= kinds {
 		return nil, fmt.Errorf("record of unknown kind %d", r.Kind)
 	}
@@ -149,10 +163,11 @@ func (r *Record) Parse(frame []byte) (rest []byte, err error) {
 	if r.Tail {
 		end = head
 	}
+	seal := int(header / sealBit & 1)
 	switch {
-	case r.Size > 0 && !shape.payload, r.Tail && (!shape.tail || r.Size == 0 || end < len(frame)):
+	case r.Size+seal > 0 && !shape.payload, r.Tail && (seal > 0 || !shape.tail || r.Size == 0 || end < len(frame)):
 		return nil, fmt.Errorf("record of kind %d with a payload where none can be", r.Kind)
-	case end > len(frame):
+	case end+seal > len(frame):
 		return nil, fmt.Errorf("record of %d bytes in the last %d of a frame", end, len(frame))
 	}
 	for i := range int(shape.args) {
@@ -162,7 +177,8 @@ func (r *Record) Parse(frame []byte) (rest []byte, err error) {
 	if !r.Tail {
 		r.Payload = frame[head:end]
 	}
-	return frame[end:], nil
+	r.Void = seal > 0 && frame[end] == 0
+	return frame[end+seal:], nil
 }
 
 // CutMessage is Parse for a whole message of one class. For anything else it
@@ -174,11 +190,12 @@ func CutMessage(frame []byte, class Kind) (tag uint64, payload, rest []byte) {
 	header := little.Uint32(frame)
 	head := class.Head()
 	end := head + int(header>>8)
-	if Kind(header) != class || end > len(frame) {
+	seal := int(header / sealBit & 1)
+	if Kind(header&^sealBit) != class || end+seal > len(frame) || seal > 0 && frame[end] == 0 {
 		return 0, nil, nil
 	}
 	if class == Tagged {
 		tag = little.Uint64(frame[headerSize:])
 	}
-	return tag, frame[head:end], frame[end:]
+	return tag, frame[head:end], frame[end+seal:]
 }

@@ -29,22 +29,31 @@ func TestEveryKindSurvivesTheWire(t *testing.T) {
 
 // What Parse accepts is written back byte for byte, and the quick way agrees with it.
 func FuzzParse(f *testing.F) {
-	f.Add(AppendMessage(nil, Tagged, 7, []byte("hello")))
+	f.Add(Append(nil, Tagged, &Args{7}, []byte("hello")))
+	f.Add([]byte{byte(Untagged) | sealBit, 1, 0, 0, 'x', 1})
+	f.Add([]byte{byte(Untagged) | sealBit, 1, 0, 0, 'x', 0})
 	f.Add([]byte{byte(More) | tailBit, 0, 0, 1})
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var r Record
 		rest, err := r.Parse(frame)
 		for _, class := range []Kind{Untagged, Tagged, Stream} {
 			tag, payload, after := CutMessage(frame, class)
-			require.Equal(t, err == nil && r.Kind == class, payload != nil)
+			require.Equal(t, err == nil && r.Kind == class && !r.Tail && !r.Void, payload != nil)
 			if payload != nil {
-				require.Equal(t, frame, append(AppendMessage(nil, class, tag, payload), after...))
+				head := make([]byte, MaxHead)
+				require.Equal(t, Append(nil, class, &r.Args, r.Payload), append(head[:PutMessageHead(head, class, tag, len(payload))], payload...))
+				require.Equal(t, rest, after)
 			}
 		}
 		if err == nil {
 			again := make([]byte, MaxHead)
 			again = again[:PutHead(again, r.Kind, &r.Args, r.Size, r.Tail)]
-			require.Equal(t, frame, append(append(again, r.Payload...), rest...))
+			if again = append(again, r.Payload...); frame[0]&sealBit != 0 {
+				again = append(again, 0)
+				*Seal(again, len(again)-SealSize) = frame[len(again)-SealSize]
+				require.Equal(t, again[len(again)-SealSize] == 0, r.Void)
+			}
+			require.Equal(t, frame, append(again, rest...))
 		}
 	})
 }

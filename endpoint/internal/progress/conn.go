@@ -1,0 +1,256 @@
+package progress
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/list"
+	"github.com/weft/weft/endpoint/internal/polite"
+	"github.com/weft/weft/endpoint/internal/protocol"
+	"github.com/weft/weft/endpoint/internal/waker"
+	"github.com/weft/weft/internal/registry"
+)
+
+// A Conn is a connection whose methods block, and are safe from any goroutine.
+//
+// One mutex guards it, and every call into the link is made under that. So when the connection
+// ends, nothing can still be using what is freed.
+type Conn struct {
+	mu     polite.Mutex
+	engine *Engine
+	table  *registry.Table
+	waker  *waker.Waker
+
+	// While the connection lasts, at least one of these sees to it: a poller, a waiter that has been
+	// woken, a goroutine that is about to serve, or its cover.
+	polling bool
+	woken   int
+	serving bool
+	cover   cover
+
+	parked list.List[call]
+	spare  []*call
+	roused bool   // by its waker, since the last poll
+	spun   bool   // the last wait did not arm the link
+	waits  uint64 // so far
+
+	listed bool        // for the sweep
+	swept  uint64      // its activity when the sweep last looked
+	shared atomic.Bool // its cover is the spinner
+	waking atomic.Bool // wakeLater is about to run
+
+	// A go statement that calls these allocates nothing.
+	serveNow, wakeLater func()
+	fetchTimer          *time.Timer
+	fetchDue            bool
+
+	proto    protocol.Conn
+	control  net.Conn
+	onEnd    func(cause error)
+	done     chan struct{}
+	inEngine list.Node[Conn]
+}
+
+// ConnConfig is what a connection is made from.
+type ConnConfig struct {
+	// Config has no Waker or Host yet.
+	protocol.Config
+	// Control is the handshake's connection, whose end means that the peer's process is gone.
+	// It is nil if the link reports that itself.
+	Control net.Conn
+	// Ended is called once, after the link has been closed, with nil for an orderly close.
+	Ended func(cause error)
+}
+
+// NewConn takes over the link and the control connection. Nothing happens on them until Start.
+func (e *Engine) NewConn(config ConnConfig) *Conn {
+	c := &Conn{engine: e, table: config.Table, control: config.Control, onEnd: config.Ended, done: make(chan struct{})}
+	c.waker = e.config.Set.NewWaker(c.wake)
+	c.serveNow, c.wakeLater = c.serve, c.lockAndRouse
+	config.Waker, config.Host = c.waker, (*host)(c)
+	c.proto.Init(config.Config)
+	return c
+}
+
+// Start begins to serve the peer.
+func (c *Conn) Start() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.proto.Ended() {
+		return
+	}
+	c.engine.add(c)
+	if c.control != nil {
+		go c.watchControl()
+	}
+	c.settle()
+}
+
+// lastWords is how long what a peer had sent may take to arrive, once the kernel has told of its end.
+const lastWords = 100 * time.Millisecond
+
+// watchControl waits for the kernel to say that the peer's process has gone.
+func (c *Conn) watchControl() {
+	_, err := c.control.Read(make([]byte, 1))
+	switch {
+	case err == nil:
+		err = errors.New("it broke the protocol: it wrote to the handshake's connection")
+	case !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET):
+		return // closed here, or its path failed, which the link need not share
+	}
+	select {
+	case <-c.done:
+		return
+	case <-time.After(lastWords):
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for deadline := c.engine.now() + lastWords; c.poll(nil) && c.engine.now() < deadline; {
+	}
+	c.proto.Lose(err)
+}
+
+// tick is called with the mutex held, and releases it.
+func (c *Conn) tick(timing protocol.Timing) {
+	defer c.mu.Unlock()
+	if c.proto.Suspect() { // whoever should poll may be starved of processor time
+		c.poll(nil)
+	}
+	rested := c.proto.Rested()
+	if c.proto.Tick(timing); c.proto.Rested() && !rested {
+		c.spare = nil
+		c.disarm()
+	}
+	c.settle()
+}
+
+// fetchDelay gives the receiver of an offer time to come for it.
+const fetchDelay = 2 * time.Millisecond
+
+func (c *Conn) fetchSoon() {
+	if !c.fetchDue {
+		c.fetchDue = true
+		setTimer(&c.fetchTimer, fetchDelay, c.fetch)
+	}
+}
+
+func (c *Conn) fetch() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.fetchDue = false
+	c.proto.Fetch()
+	c.settle()
+}
+
+// Close delivers what has been sent and ends the connection. Later calls wait for that and return nil.
+func (c *Conn) Close() (err error) {
+	c.mu.Lock()
+	if c.proto.Close() {
+		timedOut := false
+		if !c.proto.Ended() {
+			timer := c.endAfterTimeout(&timedOut)
+			c.awaitEnd(nil)
+			timer.Stop()
+		}
+		err = c.proto.CloseErr(timedOut)
+	}
+	c.mu.Unlock()
+	<-c.done
+	return err
+}
+
+// leaveWait is how long Leave waits for a link that must hear from the peer's side before the
+// end has been sent.
+const leaveWait = 100 * time.Millisecond
+
+// Leave ends the connection behind what has been sent, without waiting for the peer.
+func (c *Conn) Leave() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.proto.Leave() {
+		return
+	}
+	if c.proto.Push(); c.proto.Ended() {
+		return
+	}
+	c.endAfterTimeout(new(bool))
+	expired := make(chan struct{})
+	defer time.AfterFunc(leaveWait, func() { close(expired) }).Stop()
+	c.awaitEnd(expired)
+}
+
+func (c *Conn) endAfterTimeout(timedOut *bool) *time.Timer {
+	timeout := c.engine.config.PeerTimeout
+	return time.AfterFunc(timeout, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		*timedOut = !c.proto.Ended()
+		c.proto.Lose(fmt.Errorf("it did not answer within %v", timeout))
+	})
+}
+
+func (c *Conn) awaitEnd(cancel <-chan struct{}) {
+	w := c.newCall()
+	c.await(w, cancel)
+	c.settle()
+}
+
+// Done is closed once the connection has ended.
+func (c *Conn) Done() <-chan struct{} { return c.done }
+
+// Err returns nil until Done is closed, and then why.
+func (c *Conn) Err() error {
+	if !closed(c.done) {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.proto.Cause()
+}
+
+// Stats returns the counts so far.
+func (c *Conn) Stats() protocol.Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.proto.Stats()
+}
+
+// host is a connection as its protocol and its regions see it.
+type host Conn
+
+func (h *host) Recall(id registry.ID) {
+	c := (*Conn)(h)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.proto.Recall(id)
+	c.disarm()
+	c.settle()
+}
+
+func (h *host) Evict() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.proto.Evict()
+}
+
+func (h *host) Ended() {
+	c := (*Conn)(h)
+	for w := range c.parked.All {
+		c.unpark(w)
+	}
+	c.setCover(uncovered)
+	c.engine.remove(c)
+	if c.control != nil {
+		_ = c.control.Close() // it carries no data
+	}
+	failure := c.proto.Failure()
+	go func() {
+		c.onEnd(failure)
+		close(c.done)
+	}()
+}

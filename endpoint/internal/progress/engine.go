@@ -1,0 +1,129 @@
+// Package progress runs the connections of one endpoint. It alone decides who polls and who sleeps,
+// and it owns every timer.
+//
+// Whoever waits on a connection polls it, for everybody (wait.go). When there is nothing to read the
+// link is armed, and its next event wakes one waiter, or a goroutine made for the purpose if there is
+// none. So an idle connection has no goroutine, timer or descriptor of the engine's.
+//
+// While waits have lately been short (pace.go), one waiter at a time spins instead (spin.go). Links
+// then stay unarmed between calls, and a sweep arms those whose program does not come back (sweep.go).
+package progress
+
+import (
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/list"
+	"github.com/weft/weft/endpoint/internal/protocol"
+	"github.com/weft/weft/endpoint/internal/waker"
+)
+
+// Config is what an engine is made from.
+type Config struct {
+	// Set watches the links' descriptors. It must outlast the engine's connections.
+	Set         *waker.Set
+	PeerTimeout time.Duration
+	// MaxSpin is how long a waiter may poll in vain. Nobody spins unless it is positive.
+	MaxSpin time.Duration
+}
+
+// An Engine needs no closing: it does nothing once its last connection has ended.
+type Engine struct {
+	config Config
+	epoch  time.Time
+	pace   pace
+	spin   spinState
+	sweep  sweepState
+
+	mu      sync.Mutex
+	conns   list.List[Conn]
+	count   int
+	ticker  *time.Timer
+	ticking bool    // the ticker is set, or its tick is running
+	ticked  []*Conn // belongs to that tick
+}
+
+// pingCost is the time that the engine allows itself for each connection between two rounds of pings.
+// A ping takes about a four-hundredth of that, which is what idle peers can cost of a core.
+const pingCost = 4 * time.Millisecond
+
+// New returns an engine with no connections.
+func New(config Config) *Engine {
+	e := &Engine{config: config, epoch: time.Now()}
+	e.pace.init(config.MaxSpin)
+	e.spin.procs.Store(int32(runtime.GOMAXPROCS(0)))
+	return e
+}
+
+// An instant is monotonic time.
+type instant = time.Duration
+
+func (e *Engine) now() instant { return time.Since(e.epoch) }
+
+func (e *Engine) period() time.Duration { return min(e.config.PeerTimeout/10, time.Second) }
+
+func (e *Engine) add(c *Conn) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.conns.PushBack(&c.inEngine, c)
+	if e.count++; !e.ticking {
+		e.ticking = true
+		setTimer(&e.ticker, e.period(), e.tick)
+	}
+}
+
+func (e *Engine) remove(c *Conn) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !c.inEngine.Linked() {
+		return
+	}
+	c.inEngine.Unlink()
+	if e.count--; e.count == 0 && e.ticker.Stop() {
+		e.ticking = false
+	}
+	e.pace.forget(c)
+}
+
+func setTimer(timer **time.Timer, d time.Duration, f func()) {
+	if *timer == nil {
+		*timer = time.AfterFunc(d, f)
+	} else {
+		(*timer).Reset(d)
+	}
+}
+
+// tick counts a period however late it comes, so that a pause of this process is held against no peer.
+func (e *Engine) tick() {
+	e.spin.procs.Store(int32(runtime.GOMAXPROCS(0)))
+	e.mu.Lock()
+	for c := range e.conns.All {
+		e.ticked = append(e.ticked, c)
+	}
+	e.mu.Unlock()
+
+	timeout := e.config.PeerTimeout
+	timing := protocol.Timing{
+		Period: e.period(), PeerTimeout: timeout,
+		PingAfter: min(max(timeout/4, time.Duration(len(e.ticked))*pingCost), timeout),
+	}
+	for _, c := range e.ticked {
+		if c.mu.TryLock() {
+			c.tick(timing)
+		} else { // a long job on one connection holds up no other
+			go func() {
+				c.mu.Lock()
+				c.tick(timing)
+			}()
+		}
+	}
+	clear(e.ticked)
+	e.ticked = e.ticked[:0]
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ticking = e.count > 0; e.ticking {
+		e.ticker.Reset(timing.Period)
+	}
+}

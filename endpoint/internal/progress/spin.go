@@ -1,0 +1,177 @@
+package progress
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// spinState is an engine's one spinner.
+type spinState struct {
+	taken  atomic.Bool
+	woken  atomic.Int32 // waiters on links in memory that are about to run, and likely to wait again
+	shared atomic.Int32 // connections whose cover is the spinner
+	procs  atomic.Int32
+
+	// These are the spinner's.
+	others     []*Conn // a copy of the sweep's list
+	version    uint64  // of that list
+	sliceBegan instant
+}
+
+const (
+	// stride polls of a link in memory take about as long as a few looks at the clock.
+	stride = 32
+	// bulkPatience is how many times as long a spin may be while a transfer is under way. Sleeping
+	// in the middle of one makes the peer pay for a wake-up with every packet.
+	bulkPatience = 8
+	// Go looks at the network only when a processor has nothing to run. So a spinner that may have
+	// the last one sleeps after maxSlice.
+	maxSlice = 500 * time.Microsecond
+)
+
+// spinners counts those of the whole process that have been spinning for a stride or more.
+var spinners atomic.Int32
+
+func (e *Engine) share(c *Conn, shared bool) {
+	if c.shared.Store(shared); shared {
+		e.spin.shared.Add(1)
+	} else {
+		e.spin.shared.Add(-1)
+	}
+}
+
+// spinOrShare is attend for a hot connection. It reports false if the caller should sleep after all.
+func (c *Conn) spinOrShare(w *call, cancel <-chan struct{}) bool {
+	s := &c.engine.spin
+	if s.woken.Load() == 0 && s.taken.CompareAndSwap(false, true) {
+		paid := c.spin(w, cancel)
+		if s.taken.Store(false); !paid {
+			c.engine.releaseShared(c)
+		}
+		return paid
+	}
+	if !c.proto.InMemory() {
+		return false
+	}
+	if c.poll(w); !c.relieved(w) {
+		c.setCover(bySpinner)
+	}
+	return true
+}
+
+// spin polls until the poller is relieved, or it has woken the waiter of another connection.
+func (c *Conn) spin(w *call, cancel <-chan struct{}) (paid bool) {
+	e, inMemory := c.engine, c.proto.InMemory()
+	if c.setCover(uncovered); !inMemory {
+		c.waker.Mute()
+	}
+	var timing spinTiming
+	for polls, progress := 1, false; ; polls++ {
+		work := c.proto.Work()
+		// For a goroutine that only serves, messages are no progress: they can wait for their receiver.
+		progress = c.poll(w) && (w != nil || c.proto.Work() != work) || progress
+		if c.relieved(w) {
+			e.pace.won()
+			return timing.end(true)
+		}
+		others := e.spin.shared.Load() > 0
+		if others {
+			progress = e.pollShared() || progress
+			if e.spin.woken.Load() > 0 {
+				e.pace.won()
+				c.setCover(bySpinner)
+				return timing.end(true)
+			}
+		}
+		if c.mu.Wanted() {
+			if c.standAside(false); c.relieved(w) {
+				return timing.end(true)
+			}
+		}
+		if inMemory && !others && !progress && polls%stride != 0 {
+			continue
+		}
+		if closed(cancel) {
+			return timing.end(true)
+		}
+		if !timing.goOn(c, progress) {
+			return timing.end(false)
+		}
+		progress = false
+	}
+}
+
+// spinTiming is the clock's part in one spin.
+type spinTiming struct {
+	started bool
+	moved   instant
+}
+
+func (t *spinTiming) goOn(c *Conn, progress bool) bool {
+	e := c.engine
+	at := e.now()
+	if !t.started {
+		t.started, t.moved = true, at
+		spinners.Add(1)
+	}
+	if s := &e.spin; spinners.Load() < s.procs.Load() {
+		s.sliceBegan = at
+	} else if at-s.sliceBegan > maxSlice {
+		s.sliceBegan = at
+		return false
+	}
+	if progress {
+		e.pace.won()
+		t.moved = at
+		return true
+	}
+	patience := e.config.MaxSpin
+	if c.proto.Transferring() {
+		patience *= bulkPatience
+	}
+	if at-t.moved < patience {
+		return true
+	}
+	e.pace.failed()
+	return false
+}
+
+func (t *spinTiming) end(paid bool) bool {
+	if t.started {
+		spinners.Add(-1)
+	}
+	return paid
+}
+
+// pollShared polls the connections that count on the spinner, and reports whether any had work.
+func (e *Engine) pollShared() (progress bool) {
+	s := &e.spin
+	if e.sweep.version.Load() != s.version {
+		s.others, s.version = e.listed(s.others)
+	}
+	for _, c := range s.others {
+		if !c.shared.Load() || !c.mu.TryLock() {
+			continue
+		}
+		if c.cover == bySpinner && !c.attended() && c.poll(nil) {
+			progress = true
+			c.waits++
+		}
+		c.mu.Unlock()
+	}
+	return progress
+}
+
+// releaseShared arms those connections, since nobody spins any more. Any that it misses, the sweep finds.
+func (e *Engine) releaseShared(self *Conn) {
+	for i := 0; e.spin.shared.Load() > 0; i++ {
+		c := e.listedAt(i)
+		if c == nil {
+			return
+		}
+		if c != self && c.shared.Load() && c.mu.TryLock() {
+			c.uncover()
+			c.mu.Unlock()
+		}
+	}
+}

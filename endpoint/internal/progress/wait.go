@@ -1,0 +1,325 @@
+package progress
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/list"
+	"github.com/weft/weft/endpoint/internal/protocol"
+)
+
+// A call is an op and the goroutine that waits for it.
+type call struct {
+	conn     *Conn
+	wake     chan struct{}
+	inParked list.Node[call]
+	protocol.Op
+}
+
+func (w *call) init(c *Conn) {
+	w.conn, w.wake, w.Waiter = c, make(chan struct{}, 1), w
+}
+
+func (w *call) Finished() {
+	if w.inParked.Linked() {
+		w.conn.unpark(w)
+	}
+}
+
+func (c *Conn) newCall() *call {
+	if last := len(c.spare) - 1; last >= 0 {
+		w := c.spare[last]
+		c.spare = c.spare[:last]
+		return w
+	}
+	w := new(call)
+	w.init(c)
+	return w
+}
+
+func (c *Conn) freeCall(w *call) {
+	w.Reset()
+	c.spare = append(c.spare, w)
+}
+
+// A cover is what sees to a connection while no goroutine of its own does.
+type cover uint8
+
+const (
+	uncovered cover = iota
+	byWaker         // the link is armed
+	bySpinner       // whoever spins on the engine polls it too; the sweep follows that up
+	byProgram       // the program is about to call again; likewise
+)
+
+func (c *Conn) setCover(cover cover) {
+	if c.cover == cover {
+		return
+	}
+	if c.cover == bySpinner || cover == bySpinner {
+		c.engine.share(c, cover == bySpinner)
+	}
+	if c.cover = cover; cover >= bySpinner && !c.listed {
+		c.engine.list(c)
+	}
+}
+
+func (c *Conn) disarm() {
+	if c.cover == byWaker {
+		c.cover = uncovered
+	}
+}
+
+func (c *Conn) attended() bool { return c.polling || c.woken > 0 }
+
+// grace is how long a stopped op may keep its memory before the connection is ended to get it back.
+const grace = 900 * time.Millisecond
+
+// run waits for w to finish, and stops it if ctx ends first.
+func (c *Conn) run(ctx context.Context, w *call) {
+	if !w.Done() && !c.await(w, ctx.Done()) {
+		c.stop(w, ctx.Err())
+	}
+	c.leave()
+}
+
+func (c *Conn) stop(w *call, cause error) {
+	if c.proto.Stop(&w.Op, cause); w.Done() {
+		return
+	}
+	expired := make(chan struct{})
+	defer time.AfterFunc(grace, func() { close(expired) }).Stop()
+	if !c.await(w, expired) {
+		c.proto.Abandon(&w.Op)
+	}
+}
+
+// await reports whether w finished, or the connection ended, before cancel was closed.
+func (c *Conn) await(w *call, cancel <-chan struct{}) bool {
+	c.waits++
+	for first := true; !c.over(w); first = false {
+		if !first && closed(cancel) {
+			return false
+		}
+		if !c.attended() {
+			c.attend(w, cancel)
+		}
+		if c.proto.WantsFetch() {
+			c.fetchSoon()
+		}
+		if !c.over(w) {
+			c.park(w, cancel)
+		}
+	}
+	return true
+}
+
+// over reports whether w, which is nil for a goroutine that only serves, has nothing left to wait for.
+func (c *Conn) over(w *call) bool { return w != nil && w.Done() || c.proto.Ended() }
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// park sleeps until w is done, cancel is closed, or the connection needs a poller.
+func (c *Conn) park(w *call, cancel <-chan struct{}) {
+	c.parked.PushBack(&w.inParked, w)
+	c.mu.Unlock()
+	woke := true
+	if cancel == nil {
+		<-w.wake
+	} else {
+		select {
+		case <-w.wake:
+		case <-cancel:
+			woke = false
+		}
+	}
+	c.mu.Lock()
+	if w.inParked.Linked() {
+		w.inParked.Unlink()
+		return
+	}
+	if c.woken--; c.proto.InMemory() {
+		c.engine.spin.woken.Add(-1)
+	}
+	if !woke {
+		<-w.wake
+	}
+}
+
+func (c *Conn) unpark(w *call) {
+	w.inParked.Unlink()
+	if c.woken++; c.proto.InMemory() {
+		c.engine.spin.woken.Add(1)
+	}
+	w.wake <- struct{}{}
+}
+
+// poll reads only as far as w needs, unless others are waiting.
+func (c *Conn) poll(w *call) bool {
+	c.disarm()
+	var until *protocol.Op
+	if w != nil && c.parked.Empty() {
+		until = &w.Op
+	}
+	moved := c.proto.Poll(until)
+	if moved && c.proto.WantsFetch() {
+		c.fetchSoon()
+	}
+	return moved
+}
+
+// attend sees to the connection until w is over, cancel is closed, somebody else has been woken, or a cover has taken over.
+func (c *Conn) attend(w *call, cancel <-chan struct{}) {
+	e := c.engine
+	c.polling = true
+	worked := w != nil
+	if c.roused {
+		c.roused = false
+		work := c.proto.Work()
+		c.poll(w)
+		if worked = worked || c.proto.Work() != work; c.proto.Work() != work || c.relieved(w) {
+			e.pace.woke(c, e.now())
+		}
+	}
+	c.spun = worked && e.pace.hot(c)
+	if !c.relieved(w) && !(c.spun && c.spinOrShare(w, cancel)) {
+		c.spun = false
+		c.sleep(w, cancel)
+	}
+	c.polling = false
+}
+
+// relieved reports whether the poller may stop, because it or another goroutine has a call to return from.
+func (c *Conn) relieved(w *call) bool { return c.woken > 0 || c.over(w) }
+
+// sleep polls until the link can be armed.
+func (c *Conn) sleep(w *call, cancel <-chan struct{}) {
+	for idle := 0; !c.arm() && !c.relieved(w); {
+		if c.poll(w) {
+			idle = 0
+		}
+		if idle++; c.relieved(w) || closed(cancel) {
+			return
+		}
+		if idle > maxIdlePolls || c.mu.Wanted() {
+			c.standAside(idle > maxIdlePolls)
+		}
+	}
+	c.engine.pace.slept(c.engine.now())
+}
+
+// maxIdlePolls in a row that found nothing show a link that cannot be armed for the moment.
+const maxIdlePolls = 16
+
+// standAside lets others take the mutex, and perhaps the processor.
+func (c *Conn) standAside(schedule bool) {
+	c.mu.Unlock()
+	if schedule {
+		runtime.Gosched()
+	}
+	c.mu.LockLast()
+}
+
+func (c *Conn) arm() bool {
+	if c.cover == byWaker && !c.proto.HasOutput() && !c.proto.Unread() {
+		return true
+	}
+	if !c.proto.Arm() {
+		c.setCover(uncovered)
+		return false
+	}
+	c.setCover(byWaker)
+	return true
+}
+
+// leave ends a call of the program's, which may have been the one that saw to the connection.
+func (c *Conn) leave() {
+	if c.attended() {
+		return
+	}
+	if c.proto.HasOutput() {
+		if c.proto.Push(); c.proto.HasOutput() || c.attended() {
+			c.settle()
+			return
+		}
+	}
+	switch {
+	case c.cover == byProgram:
+	case c.spun && c.cover != byWaker && !c.proto.Ended():
+		if c.parked.Empty() || !c.proto.InMemory() {
+			c.setCover(byProgram)
+		} else {
+			c.setCover(bySpinner)
+		}
+	case c.arm():
+	case c.parked.Empty(): // more has come, which the next receive can read in place
+		c.setCover(byProgram)
+	default:
+		c.rouse()
+	}
+}
+
+// settle is leave for a caller that will not be back.
+func (c *Conn) settle() {
+	if !c.attended() && (c.cover < bySpinner || c.proto.HasOutput()) && !c.arm() {
+		c.rouse()
+	}
+}
+
+// wake is the waker's function. Its caller may hold any lock.
+func (c *Conn) wake() {
+	if c.mu.TryLock() {
+		c.answerWaker()
+		c.mu.Unlock()
+	} else if !c.waking.Swap(true) {
+		go c.wakeLater()
+	}
+}
+
+func (c *Conn) lockAndRouse() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.waking.Store(false)
+	c.answerWaker()
+}
+
+func (c *Conn) answerWaker() {
+	if c.cover != byWaker {
+		return
+	}
+	c.cover, c.roused = uncovered, true
+	if c.parked.Empty() && c.proto.Stored() && c.lively() { // reading further ahead would only copy more twice
+		c.setCover(byProgram)
+	} else {
+		c.rouse()
+	}
+}
+
+// rouse finds a poller for a connection that has no cover.
+func (c *Conn) rouse() {
+	switch {
+	case c.attended() || c.proto.Ended():
+	case !c.parked.Empty():
+		c.unpark(c.parked.First())
+	case !c.serving:
+		c.serving = true
+		go c.serveNow()
+	}
+}
+
+func (c *Conn) serve() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.serving = false; !c.attended() && c.cover == uncovered {
+		c.attend(nil, nil)
+		c.settle()
+	}
+}

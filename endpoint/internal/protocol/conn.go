@@ -1,0 +1,149 @@
+// Package protocol is one connection's messages, one-sided operations, flow control, liveness and
+// close, over any [driver.Link]. It has no clock, goroutine, descriptor or lock: its caller makes one
+// call at a time, says when to poll, and says how much time has passed.
+//
+// A call that cannot finish at once becomes an [Op] (op.go), which later polls complete (poll.go). Outgoing
+// records are packed into frames (output.go), and incoming ones are dispatched (input.go) to the code for
+// messages (send.go, recv.go, arrival.go, offer.go, credit.go) or for one-sided work (transfer.go and
+// native.go at the initiator, serve.go at the target, payload.go for the bytes of both).
+package protocol
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
+	"github.com/weft/weft/internal/registry"
+)
+
+// The causes that package endpoint exports.
+var (
+	ErrPeerLost   = errors.New("peer lost")
+	ErrPeerClosed = fmt.Errorf("%w: it closed the connection", ErrPeerLost)
+	ErrUnmatched  = errors.New("the peer is held up by messages that nobody receives")
+)
+
+// Config is what a connection is made from.
+type Config struct {
+	Link  driver.Link
+	Table *registry.Table
+	Peer  registry.Owner
+	// PeerTable is set if the peer is an endpoint of this process.
+	PeerTable *registry.Table
+	// EarlyBytes bounds the memory of the messages stored while a receiver waits for a later one.
+	EarlyBytes int
+	// Waker is woken, once the connection is armed, when a poll has something to do.
+	Waker *waker.Waker
+	Host  Host
+}
+
+// A Host runs a connection. Regions call it from any goroutine, and it passes their calls on in turn.
+type Host interface {
+	registry.Borrower
+	// Ended is called once, from inside another call, after the link has been closed.
+	Ended()
+}
+
+// A Conn is one side of a connection.
+type Conn struct {
+	config    Config
+	link      driver.Link // nil once the connection has ended
+	limits    driver.Limits
+	reclaimer driver.Reclaimer // nil if the link is none
+	retractor driver.Retractor // likewise
+
+	sendErr error // why nothing more can be started
+	recvErr error // why no more messages will arrive
+
+	ops
+	output
+	input
+	sender
+	receiver
+	credit
+	offers
+	initiator
+	native
+	target
+	payloads
+	closer
+	liveness
+	stats             Stats
+	bytesOut, bytesIn uint64 // through the link
+}
+
+// Init takes over the link. A Conn must not be copied afterwards.
+func (c *Conn) Init(config Config) {
+	c.config, c.link, c.limits = config, config.Link, config.Link.Limits()
+	c.limit, c.granted = creditWindow, creditWindow
+	c.oneSided, c.stats.OneSided = c.link.(driver.OneSided)
+	c.reclaimer, _ = c.link.(driver.Reclaimer)
+	c.retractor, _ = c.link.(driver.Retractor)
+}
+
+// Ended reports whether the link has been closed.
+func (c *Conn) Ended() bool { return c.link == nil }
+
+// Cause returns why the connection ended, or nil.
+func (c *Conn) Cause() error {
+	if c.closing && c.saidBye {
+		return net.ErrClosed
+	}
+	return c.cause
+}
+
+// end stops all work and frees everything but the messages that have arrived. The link
+// goes first: after that nothing touches a caller's buffer or a region.
+// No frame may be in use.
+func (c *Conn) end(cause error) {
+	if c.Ended() {
+		return
+	}
+	c.stats.Rails = slices.Clone(c.railStates())
+	for i := range c.stats.Rails {
+		c.stats.Rails[i].Up = false
+	}
+	c.closeErr = c.link.Close()
+	c.link, c.config.Link, c.oneSided, c.reclaimer, c.retractor = nil, nil, nil, nil, nil
+	c.closeStages()
+
+	c.cause = cause
+	if c.sendErr == nil {
+		c.sendErr = cause
+	}
+	if c.recvErr == nil {
+		c.recvErr = cause
+	}
+	c.returnGrants()
+	c.dropOffers()
+	for o := c.active.First(); o != nil; o = c.active.First() {
+		switch {
+		case o.stopCause != nil:
+			o.abandon(o.stopCause)
+		case o.receiving:
+			o.abandon(c.exhausted(o.class))
+		default:
+			o.abandon(c.sendErr)
+		}
+		c.finish(o)
+	}
+	c.output, c.input, c.initiator, c.native, c.payloads = output{}, input{}, initiator{}, native{}, payloads{}
+	c.arrival, c.finOwed = arrival{}, false
+	c.config.Host.Ended()
+}
+
+// Lose ends the connection because of something that the peer or the path did.
+func (c *Conn) Lose(why error) {
+	if errors.Is(why, io.EOF) { // must not be taken for an orderly end
+		why = errors.New("it went away without closing the connection")
+	}
+	c.end(fmt.Errorf("%w: %w", ErrPeerLost, why))
+}
+
+func violation(format string, args ...any) error {
+	return fmt.Errorf("it broke the protocol: "+format, args...)
+}

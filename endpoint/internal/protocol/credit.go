@@ -1,0 +1,118 @@
+package protocol
+
+import "github.com/weft/weft/endpoint/internal/wire"
+
+// credit bounds the messages that a receiver stores. All its figures count the cost of
+// every message since the connection began.
+//
+// On a link that resets, credit that came unasked could reach a sender that has exited, and discard
+// its last messages. So there it only rides with a message of the program's, or answers a sender
+// that has run out and is waiting.
+type credit struct {
+	// As a sender.
+	spent     uint64
+	limit     uint64
+	confirmed uint64 // known to have arrived
+	asked     uint64 // the limit last asked for
+
+	// As a receiver.
+	received uint64
+	freed    uint64
+	granted  uint64
+	wanted   uint64 // the limit that the peer last asked for
+}
+
+const (
+	// creditWindow holds two of the largest eager messages, or 64 KiB of the smallest and creditLag.
+	creditWindow = 4 << 20
+	// creditStep is worth a record in front of a message, and creditLag a frame of its own.
+	creditStep = creditWindow / 8
+	creditLag  = 7 * creditStep / 4
+	// messageCost stands for what storing a message takes beside its bytes.
+	messageCost = 48
+)
+
+func cost(size int) uint64 { return uint64(size) + messageCost }
+
+// affords reports whether a message of size bytes may be sent now, and asks for credit if not.
+// If so, the peer's own credit rides in front of it.
+func (c *Conn) affords(size int) bool {
+	need := c.spent + cost(size)
+	if need > c.limit {
+		c.ask(need)
+		return false
+	}
+	if c.owes(creditStep) {
+		c.grant(c.freed + creditWindow)
+	}
+	return true
+}
+
+func (c *Conn) ask(need uint64) {
+	if c.asked <= c.limit {
+		c.asked = need
+		c.stats.CreditStalls++
+		c.record(wire.Stalled, wire.Args{need})
+	}
+}
+
+// stopAsking takes back a request for credit once no message waits for it, so that the peer
+// sees no deadlock and sends no late answer.
+func (c *Conn) stopAsking() {
+	if c.asked > c.limit && c.sendQueue.Empty() {
+		c.asked = 0
+		c.record(wire.Stalled, wire.Args{})
+	}
+}
+
+// charge accounts for the start of a message.
+func (c *Conn) charge(size int) error {
+	if c.received += cost(size); c.received > c.granted {
+		return violation("it sent more than its credit")
+	}
+	if c.arrival.size > 0 || c.peerClosing {
+		return violation("a message where none can be")
+	}
+	return nil
+}
+
+// owes reports whether at least that much has been freed and not granted.
+func (c *Conn) owes(least uint64) bool { return c.freed+creditWindow >= c.granted+least }
+
+// refund accounts for a message that is no longer stored.
+func (c *Conn) refund(size int) {
+	if c.freed += cost(size); c.owes(creditStep) {
+		c.grantFreed()
+	}
+}
+
+// grantFreed answers a peer that is waiting, or tops up one that may be told unasked.
+func (c *Conn) grantFreed() {
+	limit := c.freed + creditWindow
+	if c.wanted > c.granted && limit >= c.wanted && c.owes(creditStep) || !c.limits.Resets && c.owes(creditLag) {
+		c.grant(limit)
+	}
+}
+
+func (c *Conn) grant(limit uint64) {
+	c.granted = limit
+	c.record(wire.Credit, wire.Args{limit, c.received})
+}
+
+// relieve keeps early messages from holding up one that a receiver is waiting for, by
+// storing more of them, up to EarlyBytes.
+func (c *Conn) relieve() {
+	if c.wanted <= c.granted || !c.anyWaiting() {
+		return
+	}
+	if limit := c.freed + creditWindow; limit >= c.wanted {
+		c.grant(limit)
+	} else if c.wanted-c.received <= cost(eagerSize) {
+		if spare := c.earlyRoom() - footprint(int(c.wanted-c.received)); spare >= 0 {
+			c.grant(c.wanted + uint64(min(spare/footprintPerCost, creditStep)))
+		}
+	}
+}
+
+// earlyRoom is the memory that more early messages may take.
+func (c *Conn) earlyRoom() int { return c.config.EarlyBytes - c.inbox.footprint - c.fetching }

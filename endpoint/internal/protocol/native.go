@@ -1,0 +1,204 @@
+package protocol
+
+import (
+	"maps"
+	"math"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/list"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
+	"github.com/weft/weft/mr"
+)
+
+// native hands puts and gets to a link that can do them without the peer's CPU.
+//
+// A handle holds no device key. The first use of a region leases its keys from the owner,
+// who takes them back before it closes the region. So a card never sees a stale key, which
+// would break the connection or, if the key had been used again, reach the wrong memory.
+type native struct {
+	oneSided  driver.OneSided // nil if the link is not
+	leases    map[uint64]*lease
+	lastLease *lease
+	unleased  list.List[Op] // ops whose next piece waits for keys
+
+	transfers []driver.Transfer // not yet taken by the link
+	flights   []flight          // by transfer id
+	freeIDs   []uint32
+	results   []driver.Result
+}
+
+type lease struct {
+	region          uint64
+	keys            driver.RemoteKeys // nil if the owner's CPU must serve the region
+	size            int
+	access          mr.Access
+	flights         int
+	asking, revoked bool
+}
+
+type flight struct {
+	segment
+	lease *lease
+}
+
+// worthRegistering is the least plain slice that is registered rather than copied.
+const worthRegistering = 64 << 10
+
+func (c *Conn) suitsCard(p *piece) bool {
+	size, native := p.local.Len(), c.oneSided.Native()
+	return (p.kind == wire.Put && native&driver.Put != 0 || p.kind == wire.Get && native&driver.Get != 0) &&
+		size > 0 && (p.local.Region != nil || size >= worthRegistering)
+}
+
+// covers reports whether the card may do p. What it would refuse is left to the owner's CPU,
+// whose refusal does not break the connection.
+func (l *lease) covers(p *piece) bool {
+	return l.keys != nil && !l.revoked && inside(p.offset, uint64(p.local.Len()), l.size) && l.access.Allows(rightFor(p.kind))
+}
+
+func (c *Conn) leaseOf(region uint64) *lease {
+	if c.lastLease != nil && c.lastLease.region == region {
+		return c.lastLease
+	}
+	l := c.leases[region]
+	if l == nil {
+		if c.leases == nil {
+			c.leases = map[uint64]*lease{}
+		}
+		l = &lease{region: region, asking: true}
+		c.leases[region] = l
+		c.record(wire.Lease, wire.Args{region})
+	}
+	c.lastLease = l
+	return l
+}
+
+func (c *Conn) onLease(region uint64) {
+	c.work++
+	var exposed []byte
+	args := wire.Args{region}
+	if g := c.grantOf(registry.ID(region)); g != nil && c.oneSided != nil {
+		var err error
+		if exposed, err = c.oneSided.Expose(g.whole.Region); err == nil {
+			g.leased, args = true, wire.Args{region, uint64(g.whole.Len()), uint64(g.access)}
+		} else {
+			exposed = nil
+		}
+	}
+	c.outbox = wire.Append(c.outbox, wire.Keys, &args, exposed)
+}
+
+func (c *Conn) onKeys(region, size uint64, access mr.Access, exposed []byte) (err error) {
+	l := c.leases[region]
+	if l == nil || !l.asking {
+		return violation("keys that were not asked for")
+	}
+	if l.asking, l.size, l.access = false, int(min(size, math.MaxInt)), access; len(exposed) > 0 {
+		if l.keys, err = c.oneSided.Import(exposed); err != nil {
+			return violation("%w", err)
+		}
+	}
+	for o := range c.unleased.All {
+		o.inLane.Unlink()
+		o.lane.ops.PushBack(&o.inLane, o)
+	}
+	return nil
+}
+
+func (c *Conn) onRevoke(region uint64) {
+	c.work++
+	if l := c.leases[region]; l != nil && l.keys != nil {
+		l.revoked = true
+		c.endLease(l)
+	}
+}
+
+func (c *Conn) endLease(l *lease) {
+	if l.revoked && l.flights == 0 {
+		delete(c.leases, l.region)
+		c.lastLease = nil
+		c.record(wire.Revoked, wire.Args{l.region})
+	}
+}
+
+func (c *Conn) onRevoked(region uint64) {
+	if g := c.grants[registry.ID(region)]; g != nil && g.recalled {
+		g.leased = false
+		c.retire(g)
+	}
+}
+
+// pruneLeases forgets the regions that had no keys, since their owner will not say when they close.
+func (c *Conn) pruneLeases() {
+	maps.DeleteFunc(c.leases, func(_ uint64, l *lease) bool { return !l.asking && l.keys == nil })
+	c.lastLease = nil
+}
+
+func (c *Conn) queueTransfer(seg *segment, l *lease) {
+	id := uint32(len(c.flights))
+	if last := len(c.freeIDs) - 1; last >= 0 {
+		id, c.freeIDs = c.freeIDs[last], c.freeIDs[:last]
+	} else {
+		c.flights = append(c.flights, flight{})
+	}
+	f := &c.flights[id]
+	f.segment, f.lease = *seg, l
+	l.flights++
+	c.transfers = append(c.transfers, driver.Transfer{Local: seg.local, Keys: l.keys, Offset: seg.offset, ID: id, Put: seg.kind == wire.Put})
+}
+
+func (c *Conn) postTransfers() {
+	left := copy(c.transfers, c.transfers[c.oneSided.Transfer(c.transfers):])
+	clear(c.transfers[left:])
+	c.transfers = c.transfers[:left]
+}
+
+func (c *Conn) finishTransfers() {
+	if len(c.flights) == len(c.freeIDs) {
+		return
+	}
+	c.results = c.oneSided.Finished(c.results[:0])
+	for _, result := range c.results {
+		f := &c.flights[result.ID]
+		if result.Declined {
+			c.redo(&f.segment)
+		} else {
+			c.countTransfer(&f.segment)
+		}
+		c.segmentEnded(&f.segment, f.local.Len())
+		f.lease.flights--
+		c.endLease(f.lease)
+		f.op, f.local, f.lease = nil, driver.Buffer{}, nil
+		c.freeIDs = append(c.freeIDs, result.ID)
+	}
+}
+
+func (c *Conn) countTransfer(seg *segment) {
+	size := uint64(seg.local.Len())
+	if seg.kind == wire.Put {
+		c.bytesOut += size
+	} else {
+		c.bytesIn += size
+	}
+	if seg.local.OnGPU() {
+		c.stats.GPUDirect += size
+	}
+}
+
+// redo has the peer's CPU serve a segment that the card declined.
+func (c *Conn) redo(whole *segment) {
+	if cause := whole.op.stopCause; cause != nil {
+		whole.op.abandon(cause)
+		return
+	}
+	c.stats.Declined++
+	for done := 0; done < whole.local.Len(); {
+		part := *whole
+		part.local = whole.local.Slice(done, c.cut(whole.local.Len()-done))
+		part.offset += uint64(done)
+		done += part.local.Len()
+		c.segmentBegun(&part)
+		c.request(&part)
+	}
+}

@@ -1,0 +1,115 @@
+package protocol
+
+import (
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
+)
+
+// output is what has been written and not yet handed to the link. Requests and answers gather in the
+// outbox, which takes them even when the link is full. Payloads are written straight into the open
+// frame, behind all that the outbox held.
+type output struct {
+	outbox []byte
+	moved  int // bytes of the outbox that are in frames already
+
+	frame  []byte // the link's room
+	used   int
+	frames uint64 // committed so far
+	full   bool   // the link last had no room
+
+	unflushed bool // the link has frames that it has not been asked to send, or could not
+}
+
+// frameSlack keeps payloads at a round size, with room for a few heads.
+const frameSlack = 128
+
+// record queues a record with no payload.
+func (c *Conn) record(kind wire.Kind, args wire.Args) {
+	c.outbox = wire.Append(c.outbox, kind, &args, nil)
+}
+
+// room returns the rest of the open frame, which has at least size bytes and follows all that
+// was written before; or nil if the link is full.
+func (c *Conn) room(size int) []byte {
+	if len(c.outbox) > 0 && !c.drainOutbox() || !c.openFrame(size) {
+		return nil
+	}
+	return c.frame[c.used:]
+}
+
+func (c *Conn) openFrame(size int) bool {
+	if len(c.frame)-c.used >= size {
+		return true
+	}
+	c.commit(driver.Buffer{})
+	if c.frame = c.link.Reserve(size); c.full && c.frame != nil {
+		c.work++ // the link will not wake anybody for this room, and something else may be waiting for it
+	}
+	c.full = c.frame == nil
+	return !c.full
+}
+
+func (c *Conn) commit(tail driver.Buffer) {
+	if c.used > 0 {
+		bulk.Sending()
+		c.link.Commit(c.used, tail)
+		c.bytesOut += uint64(c.used + tail.Len())
+		c.frames++
+		c.unflushed = true
+	}
+	c.frame, c.used = nil, 0
+}
+
+// drainOutbox moves whole records to frames, and reports whether none is left.
+func (c *Conn) drainOutbox() bool {
+	for c.moved < len(c.outbox) {
+		rest := c.outbox[c.moved:]
+		if len(c.frame)-c.used < wire.Len(rest) && !c.openFrame(min(len(rest), c.limits.Frame)) {
+			if c.moved > len(c.outbox)/2 {
+				c.outbox, c.moved = c.outbox[:copy(c.outbox, rest)], 0
+			}
+			return false
+		}
+		room, size := c.frame[c.used:], len(rest)
+		if size > len(room) {
+			for size = 0; size+wire.Len(rest[size:]) <= len(room); {
+				size += wire.Len(rest[size:])
+			}
+		}
+		c.used += bulk.Publish(room, rest[:size])
+		c.moved += size
+	}
+	c.outbox, c.moved = c.outbox[:0], 0
+	return true
+}
+
+// Flush sends all that has been written and that the link will take.
+func (c *Conn) Flush() {
+	if len(c.outbox) > 0 {
+		c.drainOutbox()
+	}
+	if c.frame != nil {
+		c.commit(driver.Buffer{})
+	}
+	if c.unflushed {
+		c.unflushed = !c.link.Flush()
+	}
+	if !c.leaving.Empty() {
+		c.noticeSent()
+	}
+}
+
+// lastFrame returns the number of the frame that was written to last.
+func (c *Conn) lastFrame() uint64 {
+	if c.used > 0 {
+		return c.frames + 1
+	}
+	return c.frames
+}
+
+// framesSent counts those that no longer depend on this process.
+func (c *Conn) framesSent() uint64 { return c.frames - uint64(c.link.Pending()) }
+
+// allSent reports whether that is true of everything that has been written.
+func (c *Conn) allSent() bool { return len(c.outbox) == 0 && c.used == 0 && c.link.Pending() == 0 }

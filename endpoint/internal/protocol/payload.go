@@ -1,0 +1,351 @@
+package protocol
+
+import (
+	"errors"
+
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/stage"
+	"github.com/weft/weft/endpoint/internal/wire"
+)
+
+// payloads moves the bytes of puts, gets and large messages between memory and the link:
+// by a copy to or from a frame, as a tail, or through a stage if they are on a GPU.
+type payloads struct {
+	// work grows with all bulk work, roughly by its bytes. It measures turns and shows progress.
+	work uint64
+
+	outgoing ring.Ring[segment]
+	loans    ring.Ring[loan]
+	gather   *stage.Gather
+
+	tail     landing
+	settling ring.Ring[landing] // in the scatter stage, or behind some that are
+	scatter  *stage.Scatter
+	rubbish  []byte // takes the tails that nobody wants
+}
+
+// A loan is memory that the link or the gather stage has not given back.
+type loan struct {
+	op           *Op
+	grant        *grant
+	tail, staged bool
+}
+
+// A landing is a payload on its way into memory.
+type landing struct {
+	room   driver.Buffer
+	op     *Op
+	lane   *lane
+	grant  *grant
+	size   int
+	offset uint64 // of a get, within its region
+	piece  int32
+	kind   wire.Kind
+	staged bool
+}
+
+func (c *Conn) asTail(size int) bool { return c.limits.MinTail > 0 && size >= c.limits.MinTail }
+
+// cut returns how many of size bytes one record carries.
+func (c *Conn) cut(size int) int {
+	if c.asTail(size) {
+		return min(size, c.limits.MaxTail)
+	}
+	return min(size, c.limits.Frame-frameSlack)
+}
+
+// carry sends a record with a payload in host memory, or reports that the link is full. The record that ends
+// a message is sealed if its op may have to retract it.
+func (c *Conn) carry(kind wire.Kind, args *wire.Args, payload driver.Buffer, owner loan, ends bool) bool {
+	owner.tail = c.asTail(payload.Len())
+	inline := payload.Len()
+	if owner.tail {
+		inline = 0
+	}
+	room := c.room(kind.Head() + inline + wire.SealSize)
+	if room == nil {
+		return false
+	}
+	head := wire.PutHead(room, kind, args, payload.Len(), owner.tail)
+	c.used += head + inline
+	if owner.tail {
+		c.commit(payload)
+	} else {
+		bulk.Publish(room[head:], payload.Bytes())
+		if ends && c.retractor != nil && owner.op.mayRetract() {
+			owner.op.last.seal = c.seal(room, head+inline)
+		}
+	}
+	c.lend(owner)
+	return true
+}
+
+func (c *Conn) lend(l loan) {
+	if !l.tail { // the caller's memory is free already
+		if !l.staged {
+			return
+		}
+		l.op, l.grant = nil, nil
+	}
+	if l.op != nil {
+		l.op.pending++
+	}
+	if l.grant != nil {
+		l.grant.uses++
+	}
+	c.loans.Push(l)
+	c.tailsSent(0)
+}
+
+// tailsSent ends the loans up to and including that many tails.
+func (c *Conn) tailsSent(tails int) {
+	for c.loans.Len() > 0 && (tails > 0 || !c.loans.At(0).tail) {
+		l := c.loans.Pop()
+		if l.tail {
+			tails--
+			c.work++
+		}
+		if l.staged {
+			c.gather.Release()
+		}
+		c.unuse(l.grant)
+		if l.op != nil {
+			c.release(l.op)
+		}
+	}
+}
+
+// reclaimTails ends every loan at once, if the link can.
+func (c *Conn) reclaimTails() {
+	if c.reclaimer != nil && c.loans.Len() > 0 {
+		c.reclaimer.ReclaimTails()
+		c.tailsSent(c.loans.Len())
+	}
+}
+
+// moveTail has the rest of the tail that is landing go to room. The link must be a Reclaimer.
+func (c *Conn) moveTail(room driver.Buffer) {
+	c.tail.room = room
+	c.reclaimer.MoveTail(room)
+}
+
+// dropTail has the rest of it go nowhere.
+func (c *Conn) dropTail() {
+	c.tail.staged = false
+	c.moveTail(c.nowhere(c.tail.size))
+}
+
+func (c *Conn) nowhere(size int) driver.Buffer {
+	if c.rubbish == nil {
+		c.rubbish = make([]byte, c.limits.MaxTail)
+	}
+	return driver.Host(c.rubbish[:size], nil)
+}
+
+// enqueue queues a put, or the answer to a get.
+func (c *Conn) enqueue(seg segment) {
+	if seg.staged = seg.local.OnGPU(); seg.staged {
+		if c.gather == nil {
+			c.gather = stage.NewGather(c.config.Waker)
+		}
+		c.gather.Push(seg.local)
+		c.stats.GPUStaged += uint64(seg.local.Len())
+	}
+	c.outgoing.Push(seg)
+}
+
+// emitPayloads sends queued segments until it has to wait or has had its turn. A lone tail does not
+// end the turn, so that the link can send the next one's frame along with it.
+func (c *Conn) emitPayloads() {
+	if c.gather != nil {
+		c.gather.Flush()
+	}
+	for turnEnds := c.work + turnSize; c.outgoing.Len() > 0; {
+		if c.work >= turnEnds && (c.loans.Len() != 1 || !c.asTail(c.outgoing.At(0).local.Len())) {
+			return
+		}
+		prefetch(&c.outgoing)
+		if !c.emit(c.outgoing.At(0)) {
+			return
+		}
+		seg := c.outgoing.Pop()
+		c.work += cost(seg.local.Len())
+		switch {
+		case seg.lane == nil: // an answer
+			c.unuse(seg.grant)
+			if seg.last && !seg.withdrawn {
+				c.offerTaken(seg.region)
+			}
+			if seg.op != nil {
+				c.release(seg.op)
+			}
+		case seg.withdrawn:
+			c.segmentEnded(&seg, seg.local.Len())
+		default:
+			c.puts.Push(seg)
+		}
+	}
+}
+
+// prefetch overlaps the cache misses of a scattered segment with the copying of those before it.
+func prefetch(queue *ring.Ring[segment]) {
+	const ahead = 2
+	if queue.Len() > ahead && !queue.At(ahead).local.OnGPU() {
+		bulk.Prefetch(queue.At(ahead).local.Bytes())
+	}
+}
+
+func (c *Conn) emit(seg *segment) bool {
+	if seg.staged && !seg.taken {
+		copied := c.gather.Take()
+		if copied == nil {
+			return false
+		}
+		seg.local, seg.taken = driver.Host(copied, nil), true
+	}
+	if seg.kind != wire.Refused && !seg.withdrawn {
+		return c.carry(seg.kind, &wire.Args{seg.region, seg.offset}, seg.local, loan{op: seg.op, grant: seg.grant, staged: seg.staged}, seg.last)
+	}
+	if seg.lane == nil {
+		c.record(wire.Refused, wire.Args{uint64(max(seg.refusal, noRegion))})
+	}
+	c.lend(loan{staged: seg.staged})
+	return true
+}
+
+// withdrawOutgoing keeps o's queued segments from being sent, and reports whether any was
+// one of its own puts.
+func (c *Conn) withdrawOutgoing(o *Op) (puts bool) {
+	for i := range c.outgoing.Len() {
+		seg := c.outgoing.At(i)
+		if seg.op != o {
+			continue
+		}
+		seg.withdrawn, puts = true, puts || seg.lane != nil
+		if !seg.staged || seg.taken { // otherwise the stage may be reading it
+			seg.op = nil
+			o.pending--
+		}
+	}
+	return puts
+}
+
+// roomFor returns the host memory that takes r's payload on its way to dst, which is empty
+// if the payload is unwanted. If there is none now, it sets stalled.
+func (c *Conn) roomFor(r *wire.Record, dst driver.Buffer) (room driver.Buffer, ok bool) {
+	switch {
+	case dst.OnGPU():
+		if c.scatter == nil {
+			c.scatter = stage.NewScatter(c.config.Waker)
+		}
+		staging := c.scatter.Reserve(dst)
+		c.stalled = staging == nil
+		return driver.Host(staging, nil), !c.stalled
+	case dst.Len() == 0 && r.Tail:
+		return c.nowhere(r.Size), true
+	}
+	return dst, true
+}
+
+// land puts r's payload in room: now, or when its tail comes.
+func (c *Conn) land(r *wire.Record, room driver.Buffer, l landing) {
+	c.work += cost(l.size)
+	if r.Tail {
+		c.tail = l
+		c.tail.room = room
+		return
+	}
+	bulk.Copy(room.Bytes(), r.Payload)
+	c.landed(&l)
+}
+
+func (c *Conn) tailLanded() {
+	l := c.tail
+	c.tail, c.heard = landing{}, true
+	c.work++
+	c.landed(&l)
+}
+
+func (c *Conn) landed(l *landing) {
+	if l.staged {
+		c.scatter.Commit()
+		c.stats.GPUStaged += uint64(l.size)
+	}
+	if l.staged || l.kind == wire.Put && c.settling.Len() > 0 { // puts are acknowledged in order
+		c.settling.Push(*l)
+	} else {
+		c.settled(l)
+	}
+}
+
+// settled is called once a payload is visible at its destination.
+func (c *Conn) settled(l *landing) {
+	switch l.kind {
+	case wire.More:
+		c.moreLanded(l.size)
+	case wire.Data:
+		c.segmentEnded(&segment{op: l.op, lane: l.lane, piece: l.piece}, l.size)
+	default:
+		c.putsVisible++
+		c.unuse(l.grant)
+	}
+}
+
+func (c *Conn) staging() bool { return c.scatter != nil || c.gather != nil }
+
+func (c *Conn) flushScatter() {
+	if c.settling.Len() > 0 {
+		c.scatter.Flush()
+	}
+}
+
+// drainScatter waits until what has arrived has reached its GPU, which takes nothing of the peer.
+func (c *Conn) drainScatter() (err error) {
+	if c.settling.Len() > 0 {
+		c.scatter.Drain()
+		_, err = c.pollStages()
+	}
+	return err
+}
+
+// pollStages reports whether any payload has reached its GPU.
+func (c *Conn) pollStages() (moved bool, err error) {
+	if c.gather != nil {
+		err = c.gather.Err()
+	}
+	if c.scatter == nil {
+		return false, err
+	}
+	for copied := c.scatter.Settled(); c.settling.Len() > 0 && (copied > 0 || !c.settling.At(0).staged); moved = true {
+		l := c.settling.Pop()
+		if l.staged {
+			copied--
+		}
+		c.work++
+		c.settled(&l)
+	}
+	return moved, errors.Join(err, c.scatter.Err())
+}
+
+// armStages is Link.Arm for the stages that something is waiting for.
+func (c *Conn) armStages() bool {
+	if c.outgoing.Len() > 0 {
+		if seg := c.outgoing.At(0); seg.staged && !seg.taken && !c.gather.Arm() {
+			return false
+		}
+	}
+	return c.settling.Len() == 0 && !c.stalled || c.scatter.Arm()
+}
+
+// closeStages returns once no copy is under way. They are made again when needed.
+func (c *Conn) closeStages() {
+	if c.gather != nil {
+		c.gather.Close()
+	}
+	if c.scatter != nil {
+		c.scatter.Close()
+	}
+	c.gather, c.scatter = nil, nil
+}

@@ -1,0 +1,141 @@
+package protocol
+
+import (
+	"cmp"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+// Poll makes one round of progress, and reports whether there was any. Once until is done, which may
+// be nil, it leaves records unread, so that the next receive can take its message straight from the frame.
+func (c *Conn) Poll(until *Op) (moved bool) {
+	if c.Ended() {
+		return false
+	}
+	if c.fragile > 0 {
+		return c.pollGuarded(until)
+	}
+	return c.poll(until)
+}
+
+func (c *Conn) poll(until *Op) (moved bool) {
+	moved = c.HasOutput() && c.Push()
+	if c.Ended() {
+		return true
+	}
+	heard, err := c.hear(until)
+	if err = cmp.Or(c.fault, err); err != nil {
+		c.conclude(err)
+		return true
+	}
+	if heard && c.HasOutput() {
+		c.Push()
+	}
+	return moved || heard
+}
+
+// hear takes in what the link and the stages have finished.
+func (c *Conn) hear(until *Op) (heard bool, err error) {
+	if c.unread {
+		if heard, err = c.read(until); c.unread && !c.stalled || err != nil {
+			return heard, err
+		}
+	}
+	status := c.link.Poll()
+	if !status.Moved && status.Err == nil && !c.staging() {
+		return heard, nil
+	}
+	more, err := c.takeIn(until, status)
+	return heard || more, err
+}
+
+func (c *Conn) takeIn(until *Op, status driver.Status) (heard bool, err error) {
+	if status.TailsSent > 0 {
+		c.tailsSent(status.TailsSent)
+	}
+	if status.TailLanded {
+		c.tailLanded()
+	}
+	if c.oneSided != nil {
+		c.finishTransfers()
+	}
+	if !c.leaving.Empty() {
+		c.noticeSent()
+	}
+	settled, read := false, false
+	if c.staging() {
+		if settled, err = c.pollStages(); err != nil {
+			return false, err
+		}
+	}
+	if read, err = c.read(until); err == nil && !c.unread {
+		err = status.Err
+	}
+	return status.Moved || settled || read, err
+}
+
+// Push turns waiting work into frames and sends them. It reports whether it got anywhere.
+func (c *Conn) Push() bool {
+	if c.Ended() {
+		return false
+	}
+	work := c.work
+	if !c.sendQueue.Empty() {
+		c.pumpSends()
+	}
+	if c.hasPieces() {
+		c.issuePieces()
+	}
+	if len(c.transfers) > 0 {
+		c.postTransfers()
+	}
+	if c.outgoing.Len() > 0 && !c.emitGuarded() {
+		return true
+	}
+	if c.finOwed && c.onlyReceiving() {
+		c.acknowledgeFin()
+	}
+	if c.Flush(); c.saidBye && c.allSent() {
+		c.end(c.sendErr)
+		return true
+	}
+	return c.work != work
+}
+
+// HasOutput reports whether Push may have something to do. While it does, a connection that was
+// armed must be armed again.
+func (c *Conn) HasOutput() bool {
+	return len(c.outbox)+c.used+c.outgoing.Len()+len(c.transfers) > 0 || c.unflushed || c.finOwed ||
+		!c.sendQueue.Empty() || !c.leaving.Empty() || c.hasPieces() || c.saidBye && !c.Ended()
+}
+
+// Unread reports whether frames have arrived that no poll has read.
+func (c *Conn) Unread() bool { return c.unread }
+
+// Stored reports whether messages are waiting for their receivers.
+func (c *Conn) Stored() bool { return c.inbox.footprint > 0 }
+
+// InMemory reports whether polling and flushing make no system call.
+func (c *Conn) InMemory() bool { return c.limits.InMemory }
+
+// Transferring reports whether bulk data is on its way, so that news will follow soon.
+func (c *Conn) Transferring() bool {
+	return c.tail.kind != 0 || c.loans.Len()+c.large.segments+c.arrival.size+len(c.offering) > 0 || c.full
+}
+
+// Work grows with one-sided operations, on either side, and with large messages.
+func (c *Conn) Work() uint64 { return c.work }
+
+// Consumed grows with the messages that the program has received, roughly by their bytes.
+func (c *Conn) Consumed() uint64 { return c.freed }
+
+// Arm makes the waker wake once Poll has something to do. It reports false if that may be so already.
+func (c *Conn) Arm() bool {
+	if c.Ended() {
+		return true
+	}
+	if c.HasOutput() && c.Push() || c.unread && !c.stalled || c.fault != nil {
+		return false
+	}
+	return c.armStages() && (c.stalled || c.link.Arm(c.config.Waker))
+}

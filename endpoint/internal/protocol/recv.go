@@ -1,0 +1,244 @@
+package protocol
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/stage"
+	"github.com/weft/weft/endpoint/internal/wire"
+)
+
+type receiver struct {
+	inbox       inbox
+	waiting     [wire.Stream + 1]waiting // by class
+	unwanted    map[uint64]int           // how many of the next messages with each tag are to be dropped
+	arrival     arrival
+	streamEnded bool
+}
+
+// maxUnwanted bounds the tags whose messages are to be dropped and have not come.
+const maxUnwanted = 1 << 18
+
+// Match says which messages a receive takes.
+type Match struct {
+	Class       wire.Kind
+	Tag, Ignore uint64
+	Grows       bool // a buffer that is too short is no failure: a longer one will follow
+}
+
+// TryRecv receives a message that is stored or is next in the link, if p holds it. Of the stream it
+// reads what there is.
+func (c *Conn) TryRecv(want Match, p []byte) (n int, tag uint64, ok bool) {
+	if m := c.inbox.find(want.Class, want.Tag, want.Ignore); m != nil {
+		if m.onOffer() || len(m.data) > len(p) && want.Class != wire.Stream {
+			return 0, 0, false
+		}
+		tag = m.tag
+		return c.copyOut(m, p), tag, true
+	}
+	if c.rest == nil && (c.recvErr != nil || !c.nextFrame()) {
+		return 0, 0, false
+	}
+	tag, payload, rest := wire.CutMessage(c.rest, want.Class)
+	if payload == nil || len(payload) > len(p) || !matches(tag, want.Tag, want.Ignore) || !c.plainlyNext(want.Class, len(payload)) {
+		return 0, 0, false
+	}
+	c.received += cost(len(payload))
+	n = copy(p, payload)
+	c.skipTo(rest, driver.Buffer{})
+	c.unread = len(rest) > 0
+	c.refund(n)
+	return n, tag, true
+}
+
+// plainlyNext reports whether a message of size bytes needs none of the checks and turns of onMessage.
+func (c *Conn) plainlyNext(class wire.Kind, size int) bool {
+	return c.received+cost(size) <= c.granted && c.arrival.size == 0 && !c.peerClosing && c.recvErr == nil && size > 0 &&
+		(class != wire.Tagged || len(c.unwanted) == 0) && c.waiting[class].Empty()
+}
+
+// ReadMore adds to a stream's read what has arrived already.
+func (c *Conn) ReadMore(p []byte) (n int) {
+	for n < len(p) {
+		more, _, ok := c.TryRecv(Match{Class: wire.Stream}, p[n:])
+		if !ok {
+			break
+		}
+		n += more
+	}
+	return n
+}
+
+func (c *Conn) copyOut(m *message, p []byte) int {
+	n := copy(p, m.data[m.read:])
+	if int(m.read)+n < len(m.data) {
+		m.read += int32(n)
+		return n
+	}
+	c.discard(m)
+	m.recycle()
+	return n
+}
+
+// discard is done with m, but for its storage.
+func (c *Conn) discard(m *message) {
+	if c.inbox.remove(m); m.offer == nil {
+		c.refund(len(m.data))
+	} else {
+		c.forgetOffer(m)
+		c.refund(0)
+	}
+	c.relieve() // there is room for more early messages
+}
+
+// StartRecv starts to receive one message into dst.
+func (c *Conn) StartRecv(o *Op, want Match, dst driver.Buffer) {
+	o.receiving, o.class, o.tag, o.ignore, o.dst = true, want.Class, want.Tag, want.Ignore, dst
+	c.activate(o)
+	c.seek(o)
+}
+
+// Received returns the outcome of a receive that is done. Where the buffer was too short, n is the
+// message's size. It may copy to a GPU, and is safe beside other calls.
+func (o *Op) Received() (n int, tag uint64, err error) {
+	if m := o.stored; m != nil {
+		o.err, o.stored = stage.Write(o.dst.Slice(0, len(m.data)), m.data), nil
+		m.recycle()
+	}
+	if o.err != nil && o.size <= o.dst.Len() {
+		return 0, 0, o.err
+	}
+	return o.size, o.got, o.err
+}
+
+// seek serves o from the inbox, tells it that nothing will come, or has it wait.
+func (c *Conn) seek(o *Op) {
+	if m := c.inbox.find(o.class, o.tag, o.ignore); m != nil {
+		c.serve(o, m)
+	} else if o.err = c.exhausted(o.class); o.err != nil {
+		c.finish(o)
+	} else {
+		c.waiting[o.class].add(o)
+		c.relieve()
+	}
+}
+
+// serve gives a stored message to o, which matches it, and reports whether any of it is still stored.
+func (c *Conn) serve(o *Op, m *message) (left bool) {
+	c.waiting[o.class].remove(o)
+	o.size, o.got = m.size(), m.tag
+	switch {
+	case o.size > o.dst.Len() && o.class != wire.Stream:
+		o.err, left = fmt.Errorf("%w: the message has %d bytes and the buffer %d", io.ErrShortBuffer, o.size, o.dst.Len()), true
+	case m.onOffer():
+		c.claim(o, m)
+		return false
+	case o.dst.OnGPU():
+		c.discard(m)
+		o.stored = m
+	default:
+		left = len(m.data)-int(m.read) > o.dst.Len()
+		o.size = c.copyOut(m, o.dst.Bytes())
+	}
+	c.finish(o)
+	return left
+}
+
+// store keeps m for its receiver, which may be waiting.
+func (c *Conn) store(m *message) {
+	if c.closing || c.dropsNext(m.class, m.tag) {
+		c.drop(m)
+		return
+	}
+	c.inbox.add(m)
+	for o := c.waiting[m.class].find(m.tag); o != nil && c.serve(o, m); {
+		o = c.waiting[m.class].find(m.tag)
+	}
+}
+
+// dropsNext reports whether a message that has just arrived is unwanted, and if so counts it.
+func (c *Conn) dropsNext(class wire.Kind, tag uint64) bool {
+	if len(c.unwanted) == 0 || class != wire.Tagged || c.unwanted[tag] == 0 {
+		return false
+	}
+	if c.unwanted[tag]--; c.unwanted[tag] == 0 {
+		delete(c.unwanted, tag)
+	}
+	return true
+}
+
+// drop receives m into nowhere.
+func (c *Conn) drop(m *message) {
+	if m.onOffer() && !c.closing {
+		c.record(wire.Dropped, wire.Args{m.offer.id})
+		c.cancelFetch(m)
+	}
+	c.discard(m)
+	m.recycle()
+}
+
+// Discard drops the oldest message with that tag, or else the next to arrive.
+func (c *Conn) Discard(tag uint64) error {
+	if m := c.inbox.find(wire.Tagged, tag, 0); m != nil {
+		c.drop(m)
+		return nil
+	}
+	switch {
+	case c.recvErr != nil: // none will come
+		return nil
+	case len(c.unwanted) >= maxUnwanted && c.unwanted[tag] == 0:
+		return fmt.Errorf("the messages of %d discarded tags have not arrived, which is the limit: make a new connection", maxUnwanted)
+	case c.unwanted == nil:
+		c.unwanted = map[uint64]int{}
+	}
+	c.unwanted[tag]++
+	return nil
+}
+
+func (c *Conn) anyWaiting() bool {
+	return c.waiting[wire.Untagged].count+c.waiting[wire.Tagged].count+c.waiting[wire.Stream].count > 0
+}
+
+// exhausted returns why no more of a class will arrive, or nil.
+func (c *Conn) exhausted(class wire.Kind) error {
+	if class == wire.Stream && c.streamEnded && !c.closing {
+		return io.EOF
+	}
+	return c.recvErr
+}
+
+func (c *Conn) onStreamEnd() {
+	c.streamEnded = true
+	for o := c.waiting[wire.Stream].find(0); o != nil; o = c.waiting[wire.Stream].find(0) {
+		o.err = c.exhausted(wire.Stream)
+		c.finish(o)
+	}
+}
+
+// withdrawReceive reports whether o will now certainly get no message.
+func (c *Conn) withdrawReceive(o *Op) bool {
+	switch {
+	case o.claim != nil:
+		return c.withdrawClaim(o)
+	case c.arrival.op == o:
+		return c.divertArrival()
+	}
+	return c.waiting[o.class].remove(o)
+}
+
+// endReceive is called once nothing writes to the buffer of a receive that is not waiting.
+func (c *Conn) endReceive(o *Op) {
+	switch {
+	case o.claim != nil:
+		c.endPull(o)
+	case o.stopCause != nil:
+		o.abandon(o.stopCause)
+		c.finish(o)
+	case o.Waiter == nil:
+		c.finish(o)
+	default: // the sender took the message back
+		o.pieces, o.nextPiece, o.size, o.err = nil, 0, 0, nil
+		c.seek(o)
+	}
+}

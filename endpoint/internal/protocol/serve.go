@@ -1,0 +1,279 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/stage"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
+	"github.com/weft/weft/memmon"
+	"github.com/weft/weft/mr"
+)
+
+// target serves the peer's one-sided operations. It trusts nothing that the peer says.
+type target struct {
+	grants    map[registry.ID]*grant
+	lastGrant *grant
+	fragile   int // grants whose memory may fault
+
+	putsSeen, putsVisible, putsAcknowledged uint64
+	unacknowledged                          int // bytes of the puts seen since the last acknowledgement
+}
+
+// A grant is a region on loan to this connection, from the peer's first use until the region
+// is closed. That way each operation on it needs no lock but the connection'c.
+type grant struct {
+	id       registry.ID
+	whole    driver.Buffer
+	access   mr.Access
+	uses     int  // payloads on their way in or out
+	leased   bool // the peer has the device's keys
+	recalled bool
+	fragile  bool // its memory may fault
+}
+
+// A refusal is the target's verdict on an operation.
+type refusal uint8
+
+const (
+	granted refusal = iota
+	noRegion
+	outOfRange
+	noRight
+	misaligned
+	faulted
+)
+
+func (r refusal) err() error {
+	why := "the peer refused"
+	switch r {
+	case noRegion:
+		why = "the peer has closed the region, or put the buffer back"
+	case outOfRange:
+		why = "the range is outside the peer's region"
+	case noRight:
+		why = "the peer's region does not grant that right"
+	case misaligned:
+		why = "the word is not aligned to 8 bytes"
+	case faulted:
+		return fmt.Errorf("%w: the peer's memory faults there: its file is cut short or its disk is full, or it is not writable: %w", mr.ErrAccess, syscall.EFAULT)
+	}
+	return fmt.Errorf("%w: %s", mr.ErrAccess, why)
+}
+
+// maxAnswers is more than an honest peer can ask for at once.
+const maxAnswers = 32 * maxSegments
+
+func inside(offset, size uint64, whole int) bool {
+	return offset <= uint64(whole) && size <= uint64(whole)-offset
+}
+
+func (c *Conn) grantOf(id registry.ID) *grant {
+	g := c.lastGrant
+	if g == nil || g.id != id {
+		if g = c.grants[id]; g == nil {
+			region := c.config.Table.Borrow(id, c.config.Host)
+			if region == nil {
+				return nil
+			}
+			if c.grants == nil {
+				c.grants = map[registry.ID]*grant{}
+			}
+			g = &grant{id: id, whole: driver.Whole(region), access: region.Access()}
+			c.grants[id] = g
+			if g.fragile = isCallers(region) && !g.whole.OnGPU() && !memmon.InGoHeap(g.whole.Bytes()); g.fragile {
+				c.fragile++
+			}
+		}
+		c.lastGrant = g
+	}
+	if g.recalled {
+		return nil
+	}
+	return g
+}
+
+// reach returns the memory that an operation names, if the peer may use it so.
+func (c *Conn) reach(region, offset, size uint64, right mr.Access) (*grant, driver.Buffer, refusal) {
+	switch g := c.grantOf(registry.ID(region)); {
+	case g == nil:
+		return nil, driver.Buffer{}, noRegion
+	case !g.access.Allows(right):
+		return nil, driver.Buffer{}, noRight
+	case !inside(offset, size, g.whole.Len()):
+		return nil, driver.Buffer{}, outOfRange
+	case g.fragile && faults(g.whole.Slice(int(offset), int(size)), right == mr.RemoteWrite):
+		return nil, driver.Buffer{}, faulted
+	default:
+		return g, g.whole.Slice(int(offset), int(size)), granted
+	}
+}
+
+func (c *Conn) unuse(g *grant) {
+	if g != nil {
+		g.uses--
+		c.retire(g)
+	}
+}
+
+// retire returns a recalled region once nothing uses it.
+func (c *Conn) retire(g *grant) {
+	if g.recalled && g.uses == 0 && !g.leased {
+		delete(c.grants, g.id)
+		if c.lastGrant = nil; g.fragile {
+			c.fragile--
+		}
+		g.whole.Region.Return(c.config.Host)
+	}
+}
+
+func (c *Conn) returnGrants() {
+	for _, g := range c.grants {
+		g.whole.Region.Return(c.config.Host)
+	}
+	c.grants, c.lastGrant = nil, nil
+}
+
+var errEvicted = fmt.Errorf("%w: it was stalled in a transfer on a region that was being closed, so the connection was ended", ErrPeerLost)
+
+// Recall is that of [registry.Borrower]. What is under way on the region is refused, as far as the link allows.
+func (c *Conn) Recall(id registry.ID) {
+	g := c.grants[id]
+	if g == nil || g.recalled {
+		return
+	}
+	g.recalled = true
+	if g.leased {
+		c.record(wire.Revoke, wire.Args{uint64(id)})
+	}
+	g.uses++
+	for i := range c.outgoing.Len() {
+		if seg := c.outgoing.At(i); seg.grant == g && (!seg.staged || seg.taken) {
+			seg.withdrawn, seg.grant = true, nil
+			g.uses--
+		}
+	}
+	if c.tail.grant == g && c.reclaimer != nil {
+		c.record(wire.PutRefused, wire.Args{c.putsSeen - 1, uint64(noRegion)})
+		c.dropTail()
+		c.tail.grant = nil
+		g.uses--
+	}
+	if g.uses > 1 {
+		c.fault = surviveFaults(c.reclaimTails)
+	}
+	c.unuse(g)
+}
+
+// Evict is that of [registry.Borrower].
+func (c *Conn) Evict() { c.end(errEvicted) }
+
+func (c *Conn) onPut(r *wire.Record) {
+	g, dst, verdict := c.reach(r.Args[0], r.Args[1], uint64(r.Size), mr.RemoteWrite)
+	room, ok := c.roomFor(r, dst)
+	if !ok {
+		return
+	}
+	if verdict == granted {
+		g.uses++
+	} else {
+		c.record(wire.PutRefused, wire.Args{c.putsSeen, uint64(verdict)})
+	}
+	c.putsSeen++
+	c.unacknowledged += r.Size
+	c.land(r, room, landing{kind: wire.Put, size: r.Size, staged: dst.OnGPU(), grant: g})
+}
+
+// acknowledgePuts waits for a put that is landing, since each answer costs the sender too, but never so
+// long that a sender that is yielding runs dry.
+func (c *Conn) acknowledgePuts() {
+	if c.putsAcknowledged != c.putsVisible && (c.tail.kind != wire.Put || c.unacknowledged >= 2*yieldingSegment) {
+		c.putsAcknowledged, c.unacknowledged = c.putsVisible, 0
+		c.record(wire.PutsDone, wire.Args{c.putsVisible})
+	}
+}
+
+func (c *Conn) checkAnswerable(size uint64) error {
+	if size > driver.MaxPiece || c.cut(int(size)) != int(size) || c.outgoing.Len() >= maxAnswers {
+		return violation("it asked for %d bytes at once, with %d answers queued", size, c.outgoing.Len())
+	}
+	return nil
+}
+
+func (c *Conn) onGet(region, offset, size uint64) error {
+	if err := c.checkAnswerable(size); err != nil {
+		return err
+	}
+	c.work++
+	g, src, verdict := c.reach(region, offset, size, mr.RemoteRead)
+	if verdict != granted {
+		c.enqueue(segment{kind: wire.Refused, refusal: verdict})
+		return nil
+	}
+	g.uses++
+	c.enqueue(segment{kind: wire.Data, grant: g, local: src})
+	return nil
+}
+
+// onAtomic runs on this CPU whatever the path, which is what makes it atomic among all peers.
+func (c *Conn) onAtomic(r *wire.Record) (err error) {
+	c.work++
+	g, word, verdict := c.reach(r.Args[0], r.Args[1], wordSize, mr.RemoteAtomic)
+	if verdict == granted && word.Addr()%wordSize != 0 {
+		verdict = misaligned
+	}
+	var old uint64
+	switch {
+	case verdict != granted:
+	case word.OnGPU():
+		old, err = applyOnGPU(r, word)
+	case g.fragile:
+		if surviveFaults(func() { old = apply(r, hostWord(word)) }) != nil {
+			verdict = faulted
+		}
+	default:
+		old = apply(r, hostWord(word))
+	}
+	c.record(wire.Word, wire.Args{uint64(verdict), old})
+	return err
+}
+
+func hostWord(word driver.Buffer) *uint64 {
+	return (*uint64)(unsafe.Pointer(unsafe.SliceData(word.Bytes())))
+}
+
+func apply(r *wire.Record, word *uint64) (old uint64) {
+	if r.Kind == wire.FetchAdd {
+		return atomic.AddUint64(word, r.Args[2]) - r.Args[2]
+	}
+	for {
+		if old = atomic.LoadUint64(word); old != r.Args[2] || atomic.CompareAndSwapUint64(word, old, r.Args[3]) {
+			return old
+		}
+	}
+}
+
+// gpuAtomics makes a read and a write of GPU memory one step for all peers. Kernels do not take it.
+var gpuAtomics sync.Mutex
+
+func applyOnGPU(r *wire.Record, word driver.Buffer) (uint64, error) {
+	gpuAtomics.Lock()
+	defer gpuAtomics.Unlock()
+	var raw [wordSize]byte
+	if err := stage.Read(raw[:], word); err != nil {
+		return 0, err
+	}
+	value := binary.NativeEndian.Uint64(raw[:])
+	old := apply(r, &value)
+	if value == old {
+		return old, nil
+	}
+	binary.NativeEndian.PutUint64(raw[:], value)
+	return old, stage.Write(word, raw[:])
+}

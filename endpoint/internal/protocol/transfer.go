@@ -1,0 +1,359 @@
+package protocol
+
+import (
+	"errors"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/list"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
+	"github.com/weft/weft/mr"
+)
+
+// A piece is one contiguous put, get, pull or atomic of an op.
+type piece struct {
+	local          driver.Buffer
+	region, offset uint64
+	index          int32 // its place in the batch
+	gate           int32 // the first send that must wait for it
+	kind           wire.Kind
+}
+
+// A segment is as much of a piece as one record or one device operation moves; or, at
+// the target, the answer to one.
+type segment struct {
+	op             *Op // nil once withdrawn
+	lane           *lane
+	grant          *grant
+	local          driver.Buffer
+	region, offset uint64
+	piece          int32
+	kind           wire.Kind
+	refusal        refusal
+	staged         bool // its bytes come through the gather stage
+	taken          bool // local is the stage's copy
+	withdrawn      bool
+	last           bool // it ends a message that was offered
+}
+
+// A lane takes ops in turn and bounds what they have in flight. Small ops have their own,
+// so that they do not wait for large ones.
+type lane struct {
+	ops             list.List[Op]
+	bytes, segments int
+}
+
+type initiator struct {
+	small, large lane
+	// Segments that await an answer, in the order in which the peer will give them.
+	puts, gets, atomics ring.Ring[segment]
+	putsDone            uint64
+
+	// A small message waits for all that the link holds. So for this many more bytes, large
+	// transfers keep less in flight, in smaller segments.
+	yielding          int
+	chatter, smallOps uint64
+}
+
+const (
+	smallOp     = 64 << 10
+	maxSegments = 2048
+	// turnSize is how many bytes one op, or one push, moves before others have a turn.
+	turnSize = 512 << 10
+	wordSize = 8
+
+	yieldingBytes   = 64 << 20
+	yieldingSegment = 256 << 10
+)
+
+// A Request is one put, get or atomic.
+type Request struct {
+	Kind  wire.Kind
+	Local driver.Buffer
+	// Operands are those of an atomic: a FetchAdd adds the first, and a CompareSwap swaps it for the second.
+	Operands [2]uint64
+}
+
+// Size returns the bytes that it moves.
+func (r *Request) Size() int {
+	if r.Kind == wire.Put || r.Kind == wire.Get {
+		return r.Local.Len()
+	}
+	return wordSize
+}
+
+// StartTransfer starts r on remote.
+func (c *Conn) StartTransfer(o *Op, r *Request, remote *mr.Remote) {
+	if !c.begin(o) {
+		return
+	}
+	region, offset, err := c.locate(r.Kind, remote, r.Local, r.Size())
+	if err != nil {
+		o.abandon(err)
+		c.finish(o)
+		return
+	}
+	p := &o.onePiece[0]
+	p.kind, p.local, p.region, p.offset = r.Kind, r.Local, uint64(region), uint64(offset)
+	o.pieces, o.operands = o.onePiece[:], r.Operands
+	c.queuePieces(o, r.Size())
+}
+
+// Old returns the value that an atomic found.
+func (o *Op) Old() uint64 { return o.operands[0] }
+
+var errOverlap = errors.New("the local and the remote range are overlapping parts of this process's own memory: use copy")
+
+// locate checks that the peer's handle grants an operation. It reads only what never changes.
+func (c *Conn) locate(kind wire.Kind, remote *mr.Remote, local driver.Buffer, size int) (registry.ID, int, error) {
+	region, offset, err := registry.Locate(remote, c.config.Peer, size, rightFor(kind))
+	if err == nil && c.config.PeerTable != nil && local.Len() > 0 {
+		if own := c.config.PeerTable.Lookup(region); own != nil {
+			if distance := driver.Whole(own).Addr() + uintptr(offset) - local.Addr(); distance != 0 && min(distance, -distance) < uintptr(size) {
+				err = errOverlap
+			}
+		}
+	}
+	return region, offset, err
+}
+
+func rightFor(kind wire.Kind) mr.Access {
+	switch kind {
+	case wire.Put:
+		return mr.RemoteWrite
+	case wire.Get:
+		return mr.RemoteRead
+	default:
+		return mr.RemoteAtomic
+	}
+}
+
+func (c *Conn) queuePieces(o *Op, size int) {
+	o.lane = &c.large
+	if size <= smallOp {
+		o.lane = &c.small
+		c.smallOps++
+	}
+	o.lane.ops.PushBack(&o.inLane, o)
+}
+
+func (c *Conn) open(l *lane) bool {
+	window := c.limits.Window
+	if c.yielding > 0 && l == &c.large {
+		window /= 8
+	}
+	return l.bytes < window && l.segments < maxSegments
+}
+
+// noticeChatter makes large transfers yield for a while if other traffic shares the link with them.
+func (c *Conn) noticeChatter() {
+	if chatter := c.spent + c.received + c.smallOps; chatter != c.chatter {
+		if c.chatter = chatter; c.large.segments > 0 {
+			c.yielding = yieldingBytes
+		}
+	}
+}
+
+func (c *Conn) hasPieces() bool {
+	return !c.small.ops.Empty() && c.open(&c.small) || !c.large.ops.Empty() && c.open(&c.large)
+}
+
+// issuePieces cuts pieces into segments until the lanes are full.
+func (c *Conn) issuePieces() {
+	c.noticeChatter()
+	for _, l := range [...]*lane{&c.small, &c.large} {
+		for !l.ops.Empty() && c.open(l) {
+			o := l.ops.First()
+			o.inLane.Unlink()
+			leased := true
+			for turnEnds := c.work + turnSize; leased && o.nextPiece < len(o.pieces) && c.work < turnEnds && c.open(l); {
+				leased = c.issueSegment(o)
+			}
+			switch {
+			case !leased:
+				c.unleased.PushBack(&o.inLane, o)
+			case o.issued > 0 && o.nextPiece == len(o.pieces)-1 && o.pieces[o.nextPiece].local.Len()-o.issued <= turnSize:
+				l.ops.PushFront(&o.inLane, o) // nearly done
+			case o.nextPiece < len(o.pieces):
+				l.ops.PushBack(&o.inLane, o)
+			}
+		}
+	}
+}
+
+// issueSegment issues the next segment of o, or reports that it must wait for a lease.
+func (c *Conn) issueSegment(o *Op) bool {
+	p := &o.pieces[o.nextPiece]
+	var keys *lease
+	if c.oneSided != nil && c.suitsCard(p) {
+		if keys = c.leaseOf(p.region); keys.asking {
+			return false
+		} else if !keys.covers(p) {
+			keys = nil
+		}
+	}
+	size := p.local.Len() - o.issued
+	if c.yielding > 0 {
+		size = min(size, yieldingSegment)
+		c.yielding -= size
+	}
+	if keys != nil {
+		size = min(size, driver.MaxPiece)
+	} else if p.kind == wire.Pull && size == p.local.Len()-o.issued {
+		size = c.cutMessage(size)
+	} else {
+		size = c.cut(size)
+	}
+	seg := segment{
+		op: o, lane: o.lane, kind: p.kind, piece: int32(o.nextPiece),
+		local: p.local.Slice(o.issued, size), region: p.region, offset: p.offset + uint64(o.issued),
+	}
+	if o.issued += size; o.issued == p.local.Len() {
+		o.nextPiece, o.issued = o.nextPiece+1, 0
+	}
+	c.segmentBegun(&seg)
+	if keys != nil {
+		c.queueTransfer(&seg, keys)
+	} else {
+		c.request(&seg)
+	}
+	return true
+}
+
+// request has the peer's CPU serve seg.
+func (c *Conn) request(seg *segment) {
+	switch seg.kind {
+	case wire.Put:
+		c.enqueue(*seg)
+	case wire.Get, wire.Pull:
+		c.record(seg.kind, wire.Args{seg.region, seg.offset, uint64(seg.local.Len())})
+		c.gets.Push(*seg)
+	default:
+		c.record(seg.kind, wire.Args{seg.region, seg.offset, seg.op.operands[0], seg.op.operands[1]})
+		c.atomics.Push(*seg)
+	}
+}
+
+// gateOf returns the send that waits for seg, or nil.
+func gateOf(seg *segment) *send {
+	if gate := int(seg.op.pieces[seg.piece].gate); gate < len(seg.op.sends) {
+		return &seg.op.sends[gate]
+	}
+	return nil
+}
+
+func (c *Conn) segmentBegun(seg *segment) {
+	c.work += cost(seg.local.Len())
+	seg.lane.bytes += seg.local.Len()
+	seg.lane.segments++
+	seg.op.pending++
+	if m := gateOf(seg); m != nil {
+		m.waits++
+	}
+}
+
+func (c *Conn) segmentEnded(seg *segment, size int) {
+	c.work++
+	seg.lane.bytes -= size
+	seg.lane.segments--
+	o := seg.op
+	if o == nil {
+		return
+	}
+	if seg.refusal != granted {
+		o.fail(o.pieces[seg.piece].index, seg.refusal.err())
+	}
+	if m := gateOf(seg); m != nil {
+		m.waits--
+	}
+	c.release(o)
+}
+
+func (c *Conn) onPutRefused(number uint64, why refusal) error {
+	if number-c.putsDone >= uint64(c.puts.Len()) || why == granted {
+		return violation("it refused a put that is not in flight")
+	}
+	c.puts.At(int(number - c.putsDone)).refusal = why
+	return nil
+}
+
+func (c *Conn) onPutsDone(count uint64) error {
+	if count-c.putsDone > uint64(c.puts.Len()) {
+		return violation("it finished puts that are not in flight")
+	}
+	for ; c.putsDone < count; c.putsDone++ {
+		seg := c.puts.Pop()
+		c.segmentEnded(&seg, seg.local.Len())
+	}
+	return nil
+}
+
+func (c *Conn) onGetAnswered(r *wire.Record) error {
+	if c.gets.Len() == 0 {
+		return violation("it answered a get that is not in flight")
+	}
+	prefetch(&c.gets)
+	seg := c.gets.At(0)
+	switch {
+	case r.Void && seg.kind == wire.Pull:
+		c.onWithdraw(seg.region)
+		void := c.gets.Pop()
+		void.refusal = noRegion
+		c.segmentEnded(&void, void.local.Len())
+	case r.Kind == wire.Refused && refusal(r.Args[0]) != granted:
+		refused := c.gets.Pop()
+		refused.refusal = refusal(r.Args[0])
+		c.segmentEnded(&refused, refused.local.Len())
+	case r.Kind == wire.Refused || r.Size != seg.local.Len():
+		return violation("it answered a get of %d bytes with %d", seg.local.Len(), r.Size)
+	default:
+		var dst driver.Buffer
+		if seg.op != nil {
+			dst = seg.local
+		}
+		if room, ok := c.roomFor(r, dst); ok {
+			answered := c.gets.Pop()
+			c.land(r, room, landing{kind: wire.Data, size: r.Size, offset: answered.offset, staged: dst.OnGPU(), op: answered.op, lane: answered.lane, piece: answered.piece})
+		}
+	}
+	return nil
+}
+
+func (c *Conn) onWord(why refusal, old uint64) error {
+	if c.atomics.Len() == 0 {
+		return violation("it answered an atomic that is not in flight")
+	}
+	seg := c.atomics.Pop()
+	if seg.refusal = why; seg.op != nil {
+		seg.op.operands[0] = old
+	}
+	c.segmentEnded(&seg, 0)
+	return nil
+}
+
+// withdrawPieces cuts o loose from all that will not touch its memory again, and reports
+// whether there was any. Answers that come later are dropped.
+func (c *Conn) withdrawPieces(o *Op) bool {
+	pending, unissued := o.pending, o.nextPiece < len(o.pieces)
+	o.inLane.Unlink()
+	o.nextPiece, o.issued = len(o.pieces), 0
+	dropped := c.withdrawOutgoing(o)
+	for _, answers := range [...]*ring.Ring[segment]{&c.gets, &c.atomics, &c.puts} {
+		if answers == &c.puts && c.oneSided != nil {
+			continue // a later put by the card could overtake these
+		}
+		for i := range answers.Len() {
+			if seg := answers.At(i); seg.op == o {
+				seg.op = nil
+				o.pending--
+			}
+		}
+	}
+	if c.tail.op == o && c.reclaimer != nil {
+		c.tail.op = nil
+		o.pending--
+		c.dropTail()
+	}
+	return unissued || dropped || o.pending != pending
+}

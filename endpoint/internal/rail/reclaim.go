@@ -1,0 +1,46 @@
+package rail
+
+import (
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/driver"
+)
+
+// A reclaimingBond is a bond whose rails are all [driver.Reclaimer] and [driver.Metered], as sockets are.
+type reclaimingBond struct{ *bond }
+
+func (b reclaimingBond) ReclaimTails() {
+	for s := b.up; s != 0; s = s.rest() {
+		r := b.rails[s.first()]
+		r.link.(driver.Reclaimer).ReclaimTails()
+		for r.lent.Len() > 0 {
+			b.segment(r.lent.Pop()).lent = false
+		}
+	}
+	for i := range b.out.segments.Len() {
+		if s := b.out.segments.At(i); s.kind == kindPart && !s.copied {
+			s.part, s.copied, s.owed = driver.Host(bulk.Clone(s.part.Bytes()), nil), true, false
+		}
+	}
+	b.status.TailsSent = 0
+}
+
+func (b reclaimingBond) MoveTail(to driver.Buffer) {
+	if b.in.tailParts == 0 {
+		return
+	}
+	b.in.tail = to
+	for s := b.up; s != 0; s = s.rest() {
+		if r := b.rails[s.first()]; r.landing.active && r.landing.stored.block == nil {
+			r.link.(driver.Reclaimer).MoveTail(b.in.destination(r.landing.number))
+		}
+	}
+}
+
+// Meter counts all that has come as received. The peer acknowledges on every rail while it runs, so
+// what it takes need not be counted.
+func (b reclaimingBond) Meter() (sum driver.Meter) {
+	for s := b.up; s != 0; s = s.rest() {
+		sum.Received += b.rails[s.first()].link.(driver.Metered).Meter().Received
+	}
+	return sum
+}

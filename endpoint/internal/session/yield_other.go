@@ -1,7 +1,0 @@
-//go:build !linux
-
-package session
-
-import "runtime"
-
-func yieldCore() { runtime.Gosched() }

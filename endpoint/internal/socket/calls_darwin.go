@@ -1,0 +1,20 @@
+package socket
+
+import "golang.org/x/sys/unix"
+
+func write(fd int, parts [][]byte) (int, unix.Errno) { return outcome(unix.Writev(fd, parts)) }
+
+// read fills first, which may be empty, and then second.
+func read(fd int, first, second []byte) (int, unix.Errno) {
+	return outcome(unix.Readv(fd, [][]byte{first, second}))
+}
+
+func outcome(n int, err error) (int, unix.Errno) {
+	errno, _ := err.(unix.Errno)
+	return n, errno
+}
+
+// unacknowledged returns the bytes that the kernel still holds for the peer.
+func unacknowledged(fd int) (int, error) {
+	return unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
+}

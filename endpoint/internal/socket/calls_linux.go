@@ -1,0 +1,49 @@
+package socket
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// These calls never block, so the scheduler is not told of them. Telling it would wake the runtime's
+// monitor thread, which on a quiet server costs as much as the whole request. The race detector
+// does not see them either: see package bulk.
+
+func write(fd int, parts [][]byte) (int, unix.Errno) {
+	if len(parts) == 1 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&parts[0][0])), uintptr(len(parts[0])), unix.MSG_NOSIGNAL, 0, 0)
+		return int(n), errno
+	}
+	var vector [maxParts]unix.Iovec
+	for i, p := range parts {
+		vector[i] = iovec(p)
+	}
+	message := unix.Msghdr{Iov: &vector[0]}
+	message.SetIovlen(len(parts))
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	return int(n), errno
+}
+
+// read fills first, which may be empty, and then second.
+func read(fd int, first, second []byte) (int, unix.Errno) {
+	if len(first) == 0 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&second[0])), uintptr(len(second)), 0, 0, 0)
+		return int(n), errno
+	}
+	vector := [...]unix.Iovec{iovec(first), iovec(second)}
+	n, _, errno := unix.RawSyscall(unix.SYS_READV, uintptr(fd), uintptr(unsafe.Pointer(&vector)), uintptr(len(vector)))
+	return int(n), errno
+}
+
+func iovec(p []byte) unix.Iovec {
+	v := unix.Iovec{Base: unsafe.SliceData(p)}
+	v.SetLen(len(p))
+	return v
+}
+
+// unacknowledged returns the bytes that the kernel still holds for the peer.
+func unacknowledged(fd int) (int, error) {
+	held, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
+	return int(held), err
+}

@@ -1,0 +1,114 @@
+package socket
+
+import (
+	"encoding/binary"
+	"sync"
+	"unsafe"
+
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+)
+
+// limits suit a socket: a system call costs as much as copying tens of kilobytes.
+var limits = driver.Limits{Frame: 256<<10 + 128, MinTail: 64 << 10, MaxTail: 1 << 20, Window: 4 << 20, Resets: true}
+
+// A link carries one stream of bytes each way: a frame behind its 32-bit size, and a tail straight behind its frame.
+const prefix = 4
+
+const (
+	spoolSize = 576 << 10
+	// maxParts bounds the frames and tails in a spool.
+	maxParts = 16
+)
+
+// spoolBuffers lends memory to spools as inletBuffers does to inlets.
+var spoolBuffers = sync.Pool{New: func() any { return new([spoolSize]byte) }}
+
+// A part is what is unsent of a frame, with its size, or of a tail.
+type part struct {
+	bytes []byte
+	lent  bool // it is the caller's memory
+	last  bool // of its frame and tail
+}
+
+// A spool holds the parts that a link has yet to send. A socket mostly takes
+// them at once, so the spool starts over whenever it is empty, and stays in the cache.
+type spool struct {
+	parts    ring.Ring[part]
+	memory   *[spoolSize]byte // nil while it holds nothing
+	used     int
+	reserved bool
+	frames   int    // that have a part in it
+	total    uint64 // bytes that it has ever been given
+}
+
+// Reserve is that of [driver.Link].
+func (s *spool) Reserve(least int) []byte {
+	if s.parts.Len() == 0 {
+		s.used = 0
+	}
+	start := s.used + prefix
+	if s.reserved = s.parts.Len()+2 <= maxParts && start+least <= spoolSize; !s.reserved {
+		return nil
+	}
+	if s.memory == nil {
+		s.memory = spoolBuffers.Get().(*[spoolSize]byte)
+	}
+	return s.memory[start:min(start+limits.Frame, spoolSize)]
+}
+
+// Commit is that of [driver.Link].
+func (s *spool) Commit(size int, tail driver.Buffer) {
+	frame := s.memory[s.used : s.used+prefix+size]
+	binary.LittleEndian.PutUint32(frame, uint32(size))
+	s.used, s.reserved = s.used+len(frame), false
+	s.frames++
+	s.total += uint64(len(frame) + tail.Len())
+	s.parts.Push(part{bytes: frame, last: tail.Len() == 0})
+	if tail.Len() > 0 {
+		s.parts.Push(part{bytes: tail.Bytes(), lent: true, last: true})
+	}
+}
+
+// Sent drops the n oldest bytes, and returns how many tails that gives back.
+func (s *spool) Sent(n int) (tails int) {
+	for n > 0 {
+		if p := s.parts.At(0); n < len(p.bytes) {
+			p.bytes = p.bytes[n:]
+			return tails
+		}
+		p := s.parts.Pop()
+		if n -= len(p.bytes); p.lent {
+			tails++
+		}
+		if p.last {
+			s.frames--
+		}
+	}
+	if s.parts.Len() == 0 && !s.reserved && s.memory != nil {
+		spoolBuffers.Put(s.memory)
+		s.memory = nil
+	}
+	return tails
+}
+
+// Reclaim replaces each tail by a copy.
+func (s *spool) Reclaim() {
+	for i := range s.parts.Len() {
+		if p := s.parts.At(i); p.lent {
+			p.bytes, p.lent = bulk.Clone(p.bytes), false
+		}
+	}
+}
+
+// Holds reports whether b is among the unsent bytes.
+func (s *spool) Holds(b *byte) bool {
+	for i := range s.parts.Len() {
+		bytes := s.parts.At(i).bytes
+		if uintptr(unsafe.Pointer(b))-uintptr(unsafe.Pointer(unsafe.SliceData(bytes))) < uintptr(len(bytes)) {
+			return true
+		}
+	}
+	return false
+}

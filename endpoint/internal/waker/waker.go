@@ -1,0 +1,107 @@
+// Package waker tells whoever sleeps on a link that there is something to do.
+//
+// The descriptors of all an endpoint's links sleep together in one [Set], and only the set is in Go's
+// netpoller. A descriptor that sat there itself would wake an idle thread on each of its events,
+// which costs more than a message does, even while its link was being polled.
+package waker
+
+import "sync/atomic"
+
+// Interest is what to wait for on a descriptor.
+type Interest uint8
+
+// The interests, combined with |.
+const (
+	Readable Interest = 1 << iota
+	Writable
+)
+
+// A Waker stands for one sleeper, which may be woken for no reason.
+// Only Wake is safe from any goroutine: the other methods take turns with the calls of its links.
+type Waker struct {
+	set     *Set
+	wake    func()
+	sockets []*Socket
+}
+
+// NewWaker returns a waker that calls wake, which must not block and may run on any goroutine.
+func (s *Set) NewWaker(wake func()) *Waker { return &Waker{set: s, wake: wake} }
+
+// Wake wakes the sleeper now.
+func (w *Waker) Wake() { w.wake() }
+
+// Watch wakes once when fd is ready, at once if it is so now. It replaces an earlier watch of fd.
+func (w *Waker) Watch(fd int, interest Interest) error { return w.set.watch(fd, interest, w, nil) }
+
+// Forget ends any watch of fd. It must come before fd is closed.
+func (w *Waker) Forget(fd int) { w.set.forget(fd, w) }
+
+// Mute stops the waker's sockets from waking anybody until they are next armed.
+func (w *Waker) Mute() {
+	for len(w.sockets) > 0 {
+		w.sockets[0].Forget()
+	}
+}
+
+// A Socket is a descriptor that stays in the set between sleeps, so that arming it costs no system call.
+type Socket struct {
+	FD int
+
+	waker    *Waker
+	interest Interest
+	fired    atomic.Bool // since Clear
+	hungUp   atomic.Bool // no further event will tell of it
+}
+
+// Clear comes before the reads and writes that find the socket empty or full. It reports whether
+// there had been an event.
+func (s *Socket) Clear() bool { return s.fired.Load() && s.fired.Swap(false) || s.hungUp.Load() }
+
+// Arm makes w wake at the socket's next event. It reports false if there has been one since Clear.
+func (s *Socket) Arm(w *Waker, interest Interest) (bool, error) {
+	if s.waker != w {
+		s.Forget()
+		s.waker, w.sockets = w, append(w.sockets, s)
+	}
+	if interest&^s.interest != 0 || !staysArmed {
+		if staysArmed {
+			interest |= s.interest
+		}
+		if err := w.set.watch(s.FD, interest, w, s); err != nil {
+			return false, err
+		}
+		s.interest = interest
+	}
+	return !s.fired.Load() && !s.hungUp.Load(), nil
+}
+
+// Forget takes the socket out of its set. It must come before the descriptor is closed.
+func (s *Socket) Forget() {
+	w := s.waker
+	if w == nil {
+		return
+	}
+	w.Forget(s.FD)
+	for i, other := range w.sockets {
+		if last := len(w.sockets) - 1; other == s {
+			w.sockets[i], w.sockets = w.sockets[last], w.sockets[:last]
+			break
+		}
+	}
+	s.waker, s.interest = nil, 0
+}
+
+// An entry is a descriptor's place in a set.
+type entry struct {
+	waker  *Waker
+	socket *Socket // nil for a watch that fires once
+}
+
+func (e entry) fire(hungUp bool) {
+	if e.socket != nil {
+		if e.socket.fired.Store(true); hungUp {
+			e.socket.hungUp.Store(true)
+		}
+	}
+	e.waker.Wake()
+}
