@@ -160,9 +160,9 @@ func TestBandwidthSaysWhatIsInFlight(t *testing.T) {
 func TestTourAndInfo(t *testing.T) {
 	tour := weftbench(t, "-transport socket,ofi/nonesuch -duration 2ms")
 	require.Zero(t, tour.status, tour.stderr)
-	assert.Regexp(t, `(?s)unusable: +ofi/nonesuch.*200 connections\ngo/tcp .*\nsocket .*×`, tour.stdout)
+	assert.Regexp(t, `(?s)unusable: +ofi/nonesuch.*\ngo/tcp .*\nsocket .*×.*server CPU.*\nsocket +stream .*200 connections`, tour.stdout)
 
-	assert.NotContains(t, tour.stdout, "failed", tour.stderr)
+	assert.NotContains(t, tour.stderr, "failed")
 	assert.Contains(t, weftbench(t, "info").stdout, "\nofi/tcp ", "which a default endpoint leaves out")
 
 	info := weftbench(t, "info -transport socket,ofi/nonesuch")
