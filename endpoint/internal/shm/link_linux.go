@@ -111,7 +111,7 @@ func (l *link) Poll() (status driver.Status) {
 	if l.armed || l.refused != 0 || l.err != nil {
 		return l.pollEverything()
 	}
-	status.Moved = l.in.ready()
+	status.Moved = l.in.poll()
 	return status
 }
 
@@ -184,7 +184,7 @@ func (l *link) disarm() {
 func (l *link) Rest() {
 	if l.resting = l.bulkUsed && !l.out.restartIfDrained(); l.bulkUsed && !l.resting {
 		l.bulkUsed = false
-		_ = unix.Madvise(l.out.bulk[:], unix.MADV_REMOVE) // refused for locked memory, which then stays
+		_ = unix.Madvise(l.out.bulk, unix.MADV_REMOVE) // refused for locked memory, which then stays
 	}
 }
 

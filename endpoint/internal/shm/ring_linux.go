@@ -15,10 +15,10 @@ import (
 // Positions in both parts count bytes and never wrap. A stamp is the cell's position plus a random
 // key, so what an earlier lap left there matches with a chance of one in 2^63.
 type ring struct {
-	cells *[cellsSize]byte
-	bulk  *[bulkSize]byte
-	freed *freed
 	key   uint64
+	cells unsafe.Pointer // not to an array, whose first line every check for nil would load
+	bulk  []byte
+	freed *freed
 }
 
 const (
@@ -50,11 +50,12 @@ type freed struct {
 }
 
 func (r *ring) cell(position uint64) *cell {
-	return (*cell)(unsafe.Pointer(&r.cells[position%cellsSize]))
+	return (*cell)(unsafe.Add(r.cells, position%cellsSize))
 }
 
-func (r *ring) inline(position uint64, size int) []byte {
-	return r.cells[position%cellsSize+headSize:][:size:size]
+// inline returns a cell's own room.
+func (r *ring) inline(position uint64) *[maxInline]byte {
+	return (*[maxInline]byte)(unsafe.Add(r.cells, position%cellsSize+headSize))
 }
 
 func roundUp(n, unit uint64) uint64 { return (n + unit - 1) &^ (unit - 1) }
@@ -96,30 +97,45 @@ func (w *writer) reserve(least int) []byte {
 	if w.large = least > maxInline; w.large {
 		return w.reserveBulk(uint64(least))
 	}
-	return w.inline(w.next, maxInline)
+	return w.inline(w.next)[:]
 }
 
 // firstRestart is how far into the bulk area frames go before the writer tries to start again.
 const firstRestart = 8 << 10
 
 func (w *writer) reserveBulk(least uint64) []byte {
-	// Starting again in an empty area keeps requests and replies on the same few pages. Asking costs a
-	// cache miss, so a stream does that only where its offset doubles.
-	offset := w.bulkNext % bulkSize
-	end := offset + least
-	if doubles := offset^end > offset; doubles && end > firstRestart || w.bulkNext+least > w.bulkEnd {
-		w.restartIfDrained()
-	}
-	at := w.bulkNext
-	if at%bulkSize+least > bulkSize {
-		at = roundUp(at, bulkSize)
-	}
-	if at+least > w.bulkEnd || least > maxFrame {
+	if least > maxFrame {
 		return nil
 	}
-	w.bulkNext, offset = at, at%bulkSize
+	// Starting again in an empty area keeps requests and replies on the same few pages. Asking costs a
+	// cache miss, so a stream does that only where its offset doubles.
+	at := placeFrame(w.bulkNext, least)
+	lastUsed := (w.bulkNext - 1) % bulkSize
+	last := lastUsed + at - w.bulkNext + least
+	if doubles := lastUsed^last > lastUsed; doubles && last >= firstRestart || at+least > w.bulkEnd {
+		w.restartIfDrained()
+		if at = placeFrame(w.bulkNext, least); at+least > w.bulkEnd {
+			return nil
+		}
+	}
+	w.bulkNext = at
+	offset := at % bulkSize
 	size := min(w.bulkEnd-at, bulkSize-offset, maxFrame)
 	return w.bulk[offset:][:size:size]
+}
+
+// placeFrame returns the first position from at on that suits a frame of size bytes. On AMD
+// processors a string copy takes several times as long if it moves bytes just a little way up within
+// their page. So no frame starts close to the start of a page, where callers' buffers mostly do.
+func placeFrame(at, size uint64) uint64 {
+	const page, skew = 4096, 256
+	if at%page < skew {
+		at += skew - at%page
+	}
+	if at%bulkSize+size > bulkSize {
+		return roundUp(at, bulkSize) + skew
+	}
+	return at
 }
 
 // restartIfDrained reports whether the reader has finished with all of the bulk area.
@@ -149,8 +165,8 @@ func (w *writer) commit(size int) {
 
 // A reader is the receiving end of a ring.
 type reader struct {
+	next uint64 // the oldest cell that has not been released
 	ring
-	next     uint64 // the oldest cell that has not been released
 	frame    []byte // its frame, once that has been checked
 	bulkNext uint64 // where that ends, if it is large; otherwise 0
 	bulkDone uint64
@@ -158,12 +174,19 @@ type reader struct {
 
 func (r *reader) ready() bool { return r.cell(r.next).stamp.Load() == r.key+r.next }
 
+// poll is ready for a caller that waits. It also loads the cell's second line, so that both cross
+// between the cores at once, which saves a 64-byte message a quarter of its time or more.
+func (r *reader) poll() bool {
+	(*atomic.Uint32)(unsafe.Add(unsafe.Pointer(r.cell(r.next)), lineSize)).Load()
+	return r.ready()
+}
+
 // open sets frame from a cell that is ready.
 func (r *reader) open() error {
 	c := r.cell(r.next)
 	size := c.size.Load()
 	if size-1 < maxInline {
-		r.frame = r.inline(r.next, int(size))
+		r.frame = r.inline(r.next)[:size:size]
 		return nil
 	}
 	at, length := c.at.Load(), uint64(size^inBulk)

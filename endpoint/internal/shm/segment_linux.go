@@ -16,15 +16,25 @@ import (
 // A segment is the memory that the two ends of a link share. Each array is indexed by side: a ring
 // by its writer's. Pages come into being when they are first touched.
 type segment struct {
-	bulk     [2][bulkSize]byte // first, so that they are whole pages of any size
-	cells    [2][cellsSize]byte
-	freed    [2]freed
-	sleepers [2]sleeper
+	front
+	_    [largestPage - unsafe.Sizeof(front{})]byte // so that a bulk area is whole pages
+	bulk [2][bulkSize]byte
+	// This keeps the size from being a multiple of a huge page. So a file of that size is not on
+	// hugetlbfs, where touching a page can raise SIGBUS.
+	_ [lineSize]byte
 }
 
-// segmentSize is no multiple of a huge page. So a file of this size is not on hugetlbfs, where
-// touching a page can raise SIGBUS.
-const segmentSize = int(unsafe.Sizeof(segment{}))
+// The front is the part of a segment that an idle link keeps.
+type front struct {
+	sleepers [2]sleeper
+	freed    [2]freed
+	cells    [2][cellsSize]byte
+}
+
+const (
+	segmentSize = int(unsafe.Sizeof(segment{}))
+	largestPage = 64 << 10
+)
 
 // A side is one end of a link.
 type side int
@@ -52,7 +62,7 @@ func (s *segment) ring(writer side, secret driver.Secret) ring {
 	keys := secret.Derive("shm stamps")
 	// The key is odd and positions are even, so no stamp is the zero of a new page.
 	key := binary.LittleEndian.Uint64(keys[8*writer:]) | 1
-	return ring{cells: &s.cells[writer], bulk: &s.bulk[writer], freed: &s.freed[writer], key: key}
+	return ring{cells: unsafe.Pointer(&s.cells[writer]), bulk: s.bulk[writer][:], freed: &s.freed[writer], key: key}
 }
 
 // createSegment returns a memfd whose size nobody can change.
