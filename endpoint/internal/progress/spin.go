@@ -11,6 +11,8 @@ type spinState struct {
 	woken  atomic.Int32 // waiters on links in memory that are about to run, and likely to wait again
 	shared atomic.Int32 // connections whose cover is the spinner
 	procs  atomic.Int32
+	// relax, if set, comes before each look at the clock. A virtual clock moves only then.
+	relax func(*Conn)
 
 	// These are the spinner's.
 	others     []*Conn // a copy of the sweep's list
@@ -91,7 +93,10 @@ func (c *Conn) spin(w *call, cancel <-chan struct{}) (paid bool) {
 		if inMemory && !others && !progress && polls%stride != 0 {
 			continue
 		}
-		if closed(cancel) {
+		if e.spin.relax != nil {
+			e.spin.relax(c)
+		}
+		if closed(cancel) || c.relieved(w) {
 			return timing.end(true)
 		}
 		if !timing.goOn(c, progress) {

@@ -1,0 +1,258 @@
+// Package fakelink has links in memory, for tests of what lies above the seam. They are as awkward as
+// that allows: they hold few frames, read a tail late, land it in halves, and scribble on a frame once
+// that is released. They use no clock or descriptor.
+package fakelink
+
+import (
+	"io"
+	"slices"
+	"sync"
+	"unsafe"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/waker"
+)
+
+// Shapes has the limits of each kind of link, by name. Those that reset also reclaim and retract.
+var Shapes = map[string]driver.Limits{
+	"ring":   {Frame: driver.MinFrame, Window: 64 << 10, InMemory: true},
+	"card":   {Frame: 16 << 10, MinTail: 8 << 10, MaxTail: 256 << 10, Window: 1 << 20},
+	"socket": {Frame: 80 << 10, MinTail: 8 << 10, MaxTail: 256 << 10, Window: 1 << 20, Resets: true},
+}
+
+// depth is how many frames the far end holds, and how many more the near end does unless it is in memory.
+const depth = 3
+
+// An End is one end of a link. Its methods are safe from any goroutine.
+type End struct {
+	mu     *sync.Mutex // shared by both ends
+	limits driver.Limits
+	peer   *End
+
+	room             []byte
+	refused          bool
+	pending, inbound []packet
+	tail             []byte // where the first of inbound is landing
+	landed           int
+	status           driver.Status
+	waker            *waker.Waker
+	frozen, closed   bool
+	counts           Counts
+}
+
+// Counts is what an end has been asked to do.
+type Counts struct{ Polls, Arms, Frames, Flushes int }
+
+type packet struct {
+	frame, tail []byte
+	lent        bool
+}
+
+// New returns the two ends of a link.
+func New(limits driver.Limits) (a, b *End) {
+	a, b = &End{mu: new(sync.Mutex), limits: limits}, &End{limits: limits}
+	a.peer, b.peer, b.mu = b, a, a.mu
+	return a, b
+}
+
+// Link returns e with the optional methods of its shape.
+func (e *End) Link() driver.Link {
+	if e.limits.Resets {
+		return socket{e}
+	}
+	return e
+}
+
+func (e *End) lock() (unlock func()) {
+	e.mu.Lock()
+	return e.mu.Unlock
+}
+
+func (e *End) notify() {
+	if e.status.Moved = true; e.waker != nil && !e.frozen {
+		e.waker.Wake()
+		e.waker = nil
+	}
+}
+
+// Freeze makes e take nothing in, as if its process were stopped, or undoes that.
+func (e *End) Freeze(frozen bool) {
+	defer e.lock()()
+	e.frozen = frozen
+	e.notify()
+}
+
+// Inject has a frame arrive at e.
+func (e *End) Inject(frame []byte) {
+	defer e.lock()()
+	e.inbound = append(e.inbound, packet{frame: frame})
+	e.notify()
+}
+
+// Counts returns those so far.
+func (e *End) Counts() Counts {
+	defer e.lock()()
+	return e.counts
+}
+
+// Armed reports whether e would wake somebody.
+func (e *End) Armed() bool {
+	defer e.lock()()
+	return e.waker != nil
+}
+
+// Limits implements [driver.Link].
+func (e *End) Limits() driver.Limits { return e.limits }
+
+func (e *End) hasRoom() bool {
+	if e.limits.InMemory {
+		return len(e.peer.inbound) < depth
+	}
+	return len(e.pending) < depth
+}
+
+// Reserve implements [driver.Link].
+func (e *End) Reserve(least int) []byte {
+	defer e.lock()()
+	if e.refused = !e.hasRoom(); e.refused {
+		return nil
+	}
+	e.room = make([]byte, min(least+e.counts.Frames%3*1000, e.limits.Frame))
+	return e.room
+}
+
+// Commit implements [driver.Link].
+func (e *End) Commit(size int, tail driver.Buffer) {
+	defer e.lock()()
+	e.counts.Frames++
+	if e.pending = append(e.pending, packet{e.room[:size], tail.Bytes(), tail.Len() > 0}); e.limits.InMemory {
+		e.send()
+	}
+}
+
+func (e *End) send() (sent bool) {
+	for ; len(e.pending) > 0 && (len(e.peer.inbound) < depth || e.limits.InMemory); sent = true {
+		p := e.pending[0]
+		e.pending = e.pending[1:]
+		e.peer.inbound = append(e.peer.inbound, packet{frame: slices.Clone(p.frame), tail: slices.Clone(p.tail)})
+		if e.peer.notify(); p.lent {
+			e.status.TailsSent++
+			e.status.Moved = true
+		}
+	}
+	return sent
+}
+
+// Flush implements [driver.Link].
+func (e *End) Flush() bool {
+	defer e.lock()()
+	e.counts.Flushes++
+	e.send()
+	return len(e.pending) == 0
+}
+
+// Pending implements [driver.Link].
+func (e *End) Pending() int {
+	defer e.lock()()
+	return len(e.pending)
+}
+
+// Poll implements [driver.Link].
+func (e *End) Poll() (status driver.Status) {
+	defer e.lock()()
+	e.counts.Polls++
+	if e.waker = nil; e.frozen {
+		return driver.Status{}
+	}
+	sent := e.send()
+	if e.tail != nil {
+		e.landed += copy(e.tail[e.landed:min(e.landed+len(e.tail)/2+1, len(e.tail))], e.inbound[0].tail[e.landed:])
+		if e.status.Moved = true; e.landed == len(e.tail) {
+			e.tail, e.landed, e.status.TailLanded = nil, 0, true
+			e.pop()
+		}
+	}
+	if status, e.status = e.status, (driver.Status{}); e.peer.closed && len(e.inbound) == 0 {
+		status.Err = io.EOF
+	}
+	status.Moved = status.Moved || sent || e.next() != nil
+	return status
+}
+
+func (e *End) pop() {
+	if e.inbound = e.inbound[1:]; e.peer.refused || len(e.peer.pending) > 0 {
+		e.peer.notify()
+	}
+}
+
+func (e *End) next() []byte {
+	if len(e.inbound) == 0 || e.tail != nil || e.frozen {
+		return nil
+	}
+	return e.inbound[0].frame
+}
+
+// Next implements [driver.Link].
+func (e *End) Next() []byte {
+	defer e.lock()()
+	return e.next()
+}
+
+// Release implements [driver.Link].
+func (e *End) Release(tail driver.Buffer) {
+	defer e.lock()()
+	clear(e.inbound[0].frame)
+	if e.tail = tail.Bytes(); len(e.inbound[0].tail) != tail.Len() { // an injected frame has announced one
+		e.inbound[0].tail = make([]byte, tail.Len())
+	}
+	if e.tail == nil {
+		e.pop()
+	}
+}
+
+// Arm implements [driver.Link].
+func (e *End) Arm(w *waker.Waker) bool {
+	defer e.lock()()
+	if !e.frozen && (e.status != driver.Status{} || len(e.inbound) > 0 || e.peer.closed || e.refused && e.hasRoom()) {
+		e.refused = e.refused && !e.hasRoom()
+		return false
+	}
+	e.counts.Arms++
+	e.waker = w
+	return true
+}
+
+// Rest implements [driver.Link].
+func (e *End) Rest() {}
+
+// Close implements [driver.Link].
+func (e *End) Close() error {
+	defer e.lock()()
+	e.closed, e.pending, e.tail, e.waker = true, nil, nil, nil
+	e.peer.notify()
+	return nil
+}
+
+type socket struct{ *End }
+
+func (s socket) ReclaimTails() {
+	defer s.lock()()
+	for i := range s.pending {
+		s.pending[i].tail, s.pending[i].lent = slices.Clone(s.pending[i].tail), false
+	}
+	s.status.TailsSent = 0
+}
+
+func (s socket) MoveTail(to driver.Buffer) {
+	defer s.lock()()
+	if s.tail != nil {
+		s.tail = to.Bytes()
+	}
+}
+
+func (s socket) Unsent(b *byte) bool {
+	defer s.lock()()
+	return slices.ContainsFunc(s.pending, func(p packet) bool {
+		return uintptr(unsafe.Pointer(b))-uintptr(unsafe.Pointer(&p.frame[0])) < uintptr(len(p.frame))
+	})
+}
