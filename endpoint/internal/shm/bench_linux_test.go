@@ -99,6 +99,16 @@ func BenchmarkStream(b *testing.B) {
 	}
 }
 
+// BenchmarkOneCore is what both ends together spend on a 64-byte message when no cache line has to move.
+func BenchmarkOneCore(b *testing.B) {
+	near, far := newPair(b)
+	p := newBuffer(64)
+	for b.Loop() {
+		spinSend(near, p)
+		spinRecv(far, p)
+	}
+}
+
 // BenchmarkEmptyPoll polls 200 idle links in turn.
 func BenchmarkEmptyPoll(b *testing.B) {
 	var links [200]driver.Link

@@ -25,11 +25,16 @@ type link struct {
 	unflushed  bool // frames have been committed since the peer was last seen to be awake
 	bulkUsed   bool // the bulk area has pages
 	resting    bool // they are to go once the peer has read them
+	run        int  // frames sent since one was last received
 	self, peer *sleeper
 
 	socket  waker.Socket
 	segment *segment
 }
+
+// streamRun is how many frames in a row make a stream, for which cells are fetched ahead. Between a
+// request and its reply that would only take lines from the side that needs them next.
+const streamRun = 4
 
 // newLink takes over the socket and the segment.
 func newLink(socket int, s *segment, self side, secret driver.Secret) *link {
@@ -59,6 +64,9 @@ func (l *link) Reserve(least int) []byte {
 // Commit shows the frame at once, so that the peer copies it out while the next is copied in.
 func (l *link) Commit(size int, _ driver.Buffer) {
 	l.out.commit(size)
+	if l.run++; l.run > streamRun {
+		l.out.lookAhead()
+	}
 	if l.unflushed = true; l.out.large {
 		l.wake(wantsFrame)
 	}
@@ -144,7 +152,7 @@ func (l *link) Next() []byte {
 }
 
 func (l *link) Release(driver.Buffer) {
-	if l.in.release() {
+	if l.run = 0; l.in.release() {
 		fence()
 		l.wake(wantsRoom)
 	}

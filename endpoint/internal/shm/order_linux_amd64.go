@@ -14,3 +14,8 @@ func fence() {
 	var word atomic.Uint32
 	word.Store(0)
 }
+
+// prefetchForWrite starts to take the two cache lines at p from the peer's core.
+//
+//go:noescape
+func prefetchForWrite(p unsafe.Pointer)

@@ -100,19 +100,24 @@ func (w *writer) reserve(least int) []byte {
 	return w.inline(w.next)[:]
 }
 
-// firstRestart is how far into the bulk area frames go before the writer tries to start again.
-const firstRestart = 8 << 10
+const (
+	// firstRestart is how far into the bulk area frames go before the writer tries to start again.
+	firstRestart = 8 << 10
+	// maxRestarting is the largest frame for which it does.
+	maxRestarting = 16<<10 + 128
+)
 
 func (w *writer) reserveBulk(least uint64) []byte {
 	if least > maxFrame {
 		return nil
 	}
 	// Starting again in an empty area keeps requests and replies on the same few pages. Asking costs a
-	// cache miss, so a stream does that only where its offset doubles.
+	// cache miss, so a stream does that only where its offset doubles. The largest frames go on instead:
+	// they are copied faster to lines that have left the reader's own cache.
 	at := placeFrame(w.bulkNext, least)
 	lastUsed := (w.bulkNext - 1) % bulkSize
 	last := lastUsed + at - w.bulkNext + least
-	if doubles := lastUsed^last > lastUsed; doubles && last >= firstRestart || at+least > w.bulkEnd {
+	if doubles := lastUsed^last > lastUsed; doubles && last >= firstRestart && least <= maxRestarting || at+least > w.bulkEnd {
 		w.restartIfDrained()
 		if at = placeFrame(w.bulkNext, least); at+least > w.bulkEnd {
 			return nil
@@ -161,6 +166,14 @@ func (w *writer) commit(size int) {
 	*(*uint32)(unsafe.Pointer(&c.size)) = word // the stamp publishes it
 	storeRelease(&c.stamp, w.key+w.next)
 	w.next = cellAfter(w.next, size)
+}
+
+// lookAhead starts to take over a cell that a stream will soon reach, if that is free.
+func (w *writer) lookAhead() {
+	const distance = 1024
+	if w.next+distance+2*lineSize <= w.cellsEnd {
+		prefetchForWrite(unsafe.Pointer(w.cell(w.next + distance)))
+	}
 }
 
 // A reader is the receiving end of a ring.
