@@ -39,10 +39,11 @@ type Conn struct {
 	spun   bool   // the last wait did not arm the link
 	waits  uint64 // so far
 
-	listed bool        // for the sweep
-	swept  uint64      // its activity when the sweep last looked
-	shared atomic.Bool // its cover is the spinner
-	waking atomic.Bool // wakeLater is about to run
+	listed     bool // for the sweep
+	idleSweeps uint8
+	swept      uint64      // its activity when the sweep last looked
+	shared     atomic.Bool // its cover is the spinner
+	waking     atomic.Bool // wakeLater is about to run
 
 	// A go statement that calls these allocates nothing.
 	serveNow, wakeLater func()

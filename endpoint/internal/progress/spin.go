@@ -8,8 +8,9 @@ import (
 // spinState is an engine's one spinner.
 type spinState struct {
 	taken  atomic.Bool
-	woken  atomic.Int32 // waiters on links in memory that are about to run, and likely to wait again
-	shared atomic.Int32 // connections whose cover is the spinner
+	woken  atomic.Int32  // waiters on links in memory that are about to run, and likely to wait again
+	shared atomic.Int32  // connections whose cover is the spinner
+	scans  atomic.Uint64 // of those
 	procs  atomic.Int32
 	// relax, if set, comes before each look at the clock. A virtual clock moves only then.
 	relax func(*Conn)
@@ -151,7 +152,7 @@ func (t *spinTiming) end(paid bool) bool {
 // pollShared polls the connections that count on the spinner, and reports whether any had work.
 func (e *Engine) pollShared() (progress bool) {
 	s := &e.spin
-	if e.sweep.version.Load() != s.version {
+	if s.scans.Add(1); e.sweep.version.Load() != s.version {
 		s.others, s.version = e.listed(s.others)
 	}
 	for _, c := range s.others {

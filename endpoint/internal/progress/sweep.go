@@ -14,17 +14,21 @@ type sweepState struct {
 	version atomic.Uint64
 	timer   *time.Timer
 	due     bool
+	scans   uint64 // the spinner's, as of the last sweep
 }
 
 const (
 	sweepPeriod = time.Millisecond
 	// A program that receives livelyBytes in a period will soon have read all that has come.
 	livelyBytes = 32 << 10
+	// maxIdleSweeps is how long the spinner polls a connection that has no work. With hundreds of
+	// busy ones, that is how long a turn can take.
+	maxIdleSweeps = 16
 )
 
 // list is called under the connection's mutex.
 func (e *Engine) list(c *Conn) {
-	c.listed = true
+	c.listed, c.idleSweeps = true, 0
 	c.lively()
 	s := &e.sweep
 	s.mu.Lock()
@@ -76,13 +80,19 @@ func (e *Engine) unlist(i int) {
 }
 
 func (e *Engine) sweepNow() {
-	deserted := false
+	s := &e.sweep
+	scans := e.spin.scans.Load()
+	deserted, polled := false, scans != s.scans || e.spin.woken.Load() > 0
+	s.scans = scans
 	for i, c := 0, e.listedAt(0); c != nil; c = e.listedAt(i) {
 		if !c.mu.TryLock() {
 			i++
 			continue
 		}
 		if c.cover >= bySpinner && (c.lively() || c.attended()) {
+			c.idleSweeps = 0
+			i++
+		} else if c.idleSweeps++; c.cover == bySpinner && polled && c.idleSweeps < maxIdleSweeps {
 			i++
 		} else {
 			deserted = deserted || c.cover >= bySpinner && c.spun
@@ -92,7 +102,6 @@ func (e *Engine) sweepNow() {
 		c.mu.Unlock()
 	}
 
-	s := &e.sweep
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.due = len(s.conns) > 0; s.due {
