@@ -21,6 +21,8 @@ type pace struct {
 
 const (
 	minStreak, maxStreak = 2, 512
+	// longSleep is what a long sleep takes off the streak.
+	longSleep = 4
 	// paidWins save as much as a spin that fails costs.
 	paidWins = 8
 )
@@ -49,7 +51,7 @@ func (p *pace) woke(c *Conn, at instant) {
 	if streak := p.streak.Load(); at-instant(p.sleptAt.Load()) < short {
 		p.streak.Store(min(streak+1, maxStreak))
 	} else if streak != 0 {
-		p.streak.Store(0)
+		p.streak.Store(max(streak-longSleep, 0))
 	}
 }
 

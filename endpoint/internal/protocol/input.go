@@ -45,7 +45,7 @@ func (c *Conn) read(until *Op) (read bool, err error) {
 		budget -= wire.MaxHead + r.Size
 		c.skipTo(rest, c.tail.room)
 	}
-	if c.unread && c.rest == nil && !c.limits.InMemory && c.link.Next() == nil {
+	if c.unread && c.rest == nil && c.link.Next() == nil {
 		c.unread = false
 	}
 	if !c.unread {
