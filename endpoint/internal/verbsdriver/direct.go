@@ -23,9 +23,9 @@ const (
 	greetingPatience = 3 * time.Second
 )
 
-// ackTimeout puts a packet's last retry at or after peerTimeout, so that the session decides
+// ackTimeout puts a packet's last retry at or after peerTimeout, so that the protocol decides
 // when a silent peer is lost. The count of retries has three bits, which leaves only their
-// spacing. A lost packet waits that long only if nothing, not even a heartbeat, follows it.
+// spacing. A lost packet waits that long only if nothing follows it.
 func ackTimeout(peerTimeout time.Duration) time.Duration {
 	return max(peerTimeout/retries, minAckTimeout)
 }
