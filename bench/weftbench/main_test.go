@@ -93,7 +93,7 @@ func TestEveryOperationVerifies(t *testing.T) {
 				need(t, transport)
 				ops := map[job.Op]bool{}
 				for _, r := range records[job.Result](t, mode+brief+" -verify -size 0,70001 -transport "+transport+
-					" -op send,tagged,put,get,atomic,cas,stream,grpc,blob -api conn,batch,readerat") {
+					" -op send,tagged,put,get,atomic,cas,stream,grpc,blob -api conn,batch,sender,readerat") {
 					assert.Equal(t, transport, r.Transport)
 					assert.Positive(t, r.Ops, "%s", r.Spec)
 					ops[r.Op] = r.Verify
@@ -110,6 +110,7 @@ func TestVariationsVerify(t *testing.T) {
 	for _, line := range []string{
 		"lat -op send,tagged,stream,put,atomic -size 3,5000 -goroutines 8 -batch 1,5",
 		"bw -op send,tagged,stream,get -size 3,5000 -goroutines 8 -batch 1,5 -memory registered -busy",
+		"bw -op send,tagged -size 3,5000 -goroutines 8 -api sender",
 		"lat -op send,stream -size 64 -bulk 1m -pause 100us",
 	} {
 		records[job.Result](t, line+brief+" -verify")
@@ -189,6 +190,7 @@ func TestBadInput(t *testing.T) {
 		{"bw -op put -size 1g -batch 1000", "lower -size", 2},
 		{"lat -op stream -size 0", "no empty messages", 2},
 		{"lat -op atomic -batch 4", "go in a batch", 2},
+		{"bw -op put -api sender", "only send and tagged", 2},
 		{"lat -connect nowhere", "host:port", 2},
 		{"fleet -load busy", "choose from echo", 2},
 		{"fleet -op put", "choose from stream", 2},

@@ -45,6 +45,7 @@ type API string
 const (
 	Conn     API = "conn"
 	Batch    API = "batch"
+	Sender   API = "sender" // one for each goroutine
 	ReaderAt API = "readerat"
 	OFI      API = "ofi" // package ofi alone; Spec.Batch is the number of operations in flight
 )
@@ -76,7 +77,7 @@ const (
 // The values that each field can take.
 var (
 	Ops      = []Op{Send, Tagged, Put, Get, Atomic, Swap, Stream, GRPC, Blob}
-	APIs     = []API{Conn, Batch, ReaderAt, OFI}
+	APIs     = []API{Conn, Batch, Sender, ReaderAt, OFI}
 	Memories = []Memory{Plain, Registered, CUDA}
 )
 
@@ -242,6 +243,8 @@ func (s Spec) conflict() string {
 		return "a stream has no empty messages; give -size 1 or more"
 	case s.API == Batch && !batchable:
 		return "only send, tagged, put and get go in a batch"
+	case s.API == Sender && (s.Op != Send && s.Op != Tagged || s.Batch > 1 || s.Memory == CUDA):
+		return "-api sender has only send and tagged from host memory, and no -batch"
 	case s.API == ReaderAt && (!s.Op.IsTransfer() || s.Batch > 1):
 		return "-api readerat has only put and get, and no -batch"
 	case s.API == OFI && (!batchable || s.Goroutines > 1 || s.Batch > maxOFIWindow || s.Bulk > 0):
@@ -275,6 +278,7 @@ func (s Spec) How() string {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
+	add(s.API == Sender, "Sender")
 	add(s.API == ReaderAt, "ReaderAt")
 	add(s.API == OFI, "ofi alone, %d in flight", s.Batch)
 	add(s.API == Batch, "batches of %d", s.Batch)

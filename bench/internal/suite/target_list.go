@@ -73,6 +73,8 @@ func with(e entry, change func(*entry)) entry {
 
 func batched(e entry) entry { return with(e, func(e *entry) { e.Batch = batchLength }) }
 
+func bySender(e entry) entry { return with(e, func(e *entry) { e.API = job.Sender }) }
+
 // windowedC is C with the operations in flight that bw has by default.
 func windowedC(e entry) entry { return e.in(inC, job.Window(e.Size, job.DefaultSpan)) }
 
@@ -80,6 +82,7 @@ func (l *targetList) addAllocations() {
 	add := func(what string, e entry) { l.add("allocations per "+what, allocations, noAllocation, e, entry{}) }
 	add("64 B message, in round trips", l.entry(job.Latency, job.Send, 64))
 	add("64 B message, in a loop of Send", l.entry(job.Bandwidth, job.Send, 64))
+	add("64 B message, through a Sender", bySender(l.entry(job.Bandwidth, job.Send, 64)))
 	for _, t := range transfers {
 		add("4 KiB "+t.name, l.entry(job.Latency, t.op, 4*units.KiB))
 	}

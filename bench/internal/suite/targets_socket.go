@@ -12,6 +12,7 @@ func (l *targetList) addSocket() {
 	loop := l.entry(job.Bandwidth, job.Send, 64)
 	l.add("64 B latency, to Go's TCP", longer, 1.2, ping, ping.on(job.Stream))
 	l.add("1 MiB messages, to Go's TCP", faster, 0.9, flood, flood.on(job.Stream))
+	l.add("64 B, through a Sender, to C", faster, 50, bySender(loop), windowedC(loop))
 	// The limits of batches and transfers are what socket has reached, and is not to fall below.
 	l.add("64 B, Sends in batches, to C", faster, 55, batched(loop), windowedC(loop))
 	for _, t := range transfers {

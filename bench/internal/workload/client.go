@@ -204,6 +204,9 @@ func (c *client) phase(loop meter.Loop) (meter.Tally, report, error) {
 }
 
 func (c *client) endPhase() error {
+	if err := c.flushSenders(); err != nil {
+		return err
+	}
 	if thin, ok := c.link.(*ofiLink); ok {
 		if err := thin.drainTo(0); err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/meter"
 	"github.com/weft/weft/bench/internal/pattern"
+	"github.com/weft/weft/endpoint"
 )
 
 // A checker verifies messages as they arrive, and keeps their ledger.
@@ -41,7 +42,8 @@ func (c *checker) check(b buffer, lane, index int) error {
 type messageLane struct {
 	*client
 	lane    int
-	out, in buffer // out is the first of a batch's, which are distinct only under Verify
+	out, in buffer           // out is the first of a batch's, which are distinct only under Verify
+	sender  *endpoint.Sender // nil unless that is the job's API
 	sent    ledger
 	echoes  checker
 }
@@ -67,9 +69,11 @@ func (c *client) messageSteps() ([]meter.Step, error) {
 			in:  memory.at((outs+lane)*s.Size, s.Size),
 		}
 		c.messageLanes = append(c.messageLanes, l)
-		switch {
-		case s.API == job.Batch:
+		switch s.API {
+		case job.Batch:
 			steps = append(steps, l.batchStep())
+		case job.Sender:
+			l.sender, steps = c.conn.NewSender(), append(steps, l.senderStep)
 		default:
 			steps = append(steps, l.step)
 		}
@@ -87,6 +91,38 @@ func (l *messageLane) step() error {
 		return err
 	}
 	return l.awaitEcho()
+}
+
+// senderStep flushes only where an answer or a pause is to follow. What else is left goes with flushSenders.
+func (l *messageLane) senderStep() (err error) {
+	if l.spec.Verify {
+		if err := l.compose(l.out); err != nil {
+			return err
+		}
+	}
+	if l.spec.Op == job.Tagged {
+		err = l.sender.SendTagged(l.ctx, uint64(l.lane), l.out.bytes())
+	} else {
+		err = l.sender.Send(l.ctx, l.out.bytes())
+	}
+	if err != nil || l.spec.Mode != job.Latency && l.spec.Pause == 0 {
+		return err
+	}
+	if err := l.sender.Flush(l.ctx); err != nil || l.spec.Mode != job.Latency {
+		return err
+	}
+	return l.awaitEcho()
+}
+
+func (c *client) flushSenders() error {
+	for _, l := range c.messageLanes {
+		if l.sender != nil {
+			if err := l.sender.Flush(c.ctx); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // batchStep builds its batch anew each time, so that the cost of building is counted.

@@ -88,6 +88,7 @@ func TestVerifyFindsFaults(t *testing.T) {
 	}{
 		"send":             {job.Spec{Mode: bw, Op: job.Send}, spoilArrivals},
 		"send in batches":  {job.Spec{Mode: bw, Op: job.Send, Batch: 8}, spoilArrivals},
+		"send by a Sender": {job.Spec{Mode: bw, Op: job.Send, API: job.Sender}, spoilArrivals},
 		"shared sends":     {job.Spec{Mode: bw, Op: job.Send, Goroutines: 4}, spoilArrivals},
 		"replaced sends":   {job.Spec{Mode: bw, Op: job.Send, Goroutines: 4}, replaceArrivals},
 		"tagged":           {job.Spec{Mode: bw, Op: job.Tagged, Goroutines: 4}, replaceArrivals},
