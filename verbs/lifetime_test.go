@@ -193,3 +193,14 @@ func TestRDMARemovalUnderTrafficGivesErrors(t *testing.T) {
 	}
 	require.NoError(t, <-removed)
 }
+
+func TestRDMAAQueuePairClosesBeforeItsBoundWindow(t *testing.T) {
+	_, a := newPair(t, QPConfig{})
+	window := rdmatest.Own(a.region.NewWindow(WindowType2))(t)
+	_, err := window.Bind(a.newQP(QPConfig{}), 0, 0, 8, everything)
+	require.ErrorContains(t, err, "not connected")
+	_, err = window.Bind(a.qp, 1, 0, 8, everything)
+	require.NoError(t, err)
+	a.succeed(BindDone)
+	require.NoError(t, a.qp.Close())
+}

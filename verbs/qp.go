@@ -43,6 +43,8 @@ type QP struct {
 	moving sync.Mutex // orders changes of state
 	// joined is set once it may be connected. mlx5 answers an earlier send as if the queue were full.
 	joined atomic.Bool
+
+	windows sync.Map // of each open *Window of type 2 that it has bound
 }
 
 // NewQP creates a queue pair. A reliable one takes receives at once, and sends once it is
@@ -79,7 +81,7 @@ func (pd *PD) NewQP(config QPConfig) (*QP, error) {
 	config.SendDepth, config.RecvDepth, config.Inline = int(sizes.SendDepth), int(sizes.RecvDepth), int(sizes.Inline)
 	config.SendBuffers, config.RecvBuffers = min(int(sizes.SendBuffers), maxBuffers), min(int(sizes.RecvBuffers), maxBuffers)
 	qp := &QP{native: native, pd: pd, config: config, number: number, psn: rand.Uint32() & max24}
-	qp.gate.Open("verbs.QP", d.track(uintptr(native), qp, native.Destroy), parents...)
+	qp.gate.Open("verbs.QP", d.track(uintptr(native), qp, qp.destroy), parents...)
 	if err := qp.initialize(); err != nil {
 		return nil, errors.Join(d.fail(op, err), qp.Close())
 	}
@@ -241,5 +243,27 @@ func (qp *QP) Fail() error {
 }
 
 // Close destroys the queue pair. Unfinished requests get no completion, and their memory is
-// free when it returns.
+// free when it returns. Where a type 2 window that it has left bound would prevent that, the
+// window is closed too.
 func (qp *QP) Close() error { return qp.pd.device.fail("destroy a queue pair", qp.gate.Close()) }
+
+func (qp *QP) destroy() error {
+	err := qp.native.Destroy()
+	// The device does not say which window is in the way. It is one whose last bind was
+	// here, unless a later bind elsewhere has failed.
+	for _, lastHere := range []bool{true, false} {
+		if !errors.Is(err, syscall.EBUSY) {
+			break
+		}
+		for key := range qp.windows.Range {
+			if w := key.(*Window); w.lastBoundBy(qp) == lastHere {
+				if err := w.gate.Close(); err != nil {
+					return err
+				}
+			}
+		}
+		err = qp.native.Destroy()
+	}
+	qp.windows.Clear()
+	return err
+}

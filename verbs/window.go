@@ -2,7 +2,9 @@ package verbs
 
 import (
 	"errors"
+	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/weft/weft/cgo/ibv"
 	"github.com/weft/weft/internal/lifetime"
@@ -28,8 +30,10 @@ type Window struct {
 	native ibv.MW
 	region *Region
 
-	mu  sync.Mutex
-	key uint32
+	mu      sync.Mutex
+	key     uint32
+	kind    WindowType
+	binders []*QP // the open queue pairs that may still hold it; the latest is last
 }
 
 // NewWindow allocates a window, which grants nothing yet, onto a region that was registered
@@ -48,10 +52,14 @@ func (r *Region) NewWindow(kind WindowType) (*Window, error) {
 	if err != nil {
 		return nil, d.fail(op, err)
 	}
-	w := &Window{native: native, region: r, key: key}
+	w := &Window{native: native, region: r, key: key, kind: kind}
 	w.gate.Open("verbs.Window", func() error {
 		defer r.windows.Delete(w)
-		return native.Destroy()
+		err := native.Destroy()
+		for _, qp := range w.binders { // no Bind is under way
+			qp.windows.Delete(w)
+		}
+		return err
 	}, &r.gate)
 	r.windows.Store(w, nil)
 	return w, nil
@@ -59,7 +67,7 @@ func (r *Region) NewWindow(kind WindowType) (*Window, error) {
 
 // Bind posts a signalled request on qp that grants access to length bytes at offset in the
 // region. The result works once the request completes, or for a peer that learns it from
-// a later send on qp. A key recurs after 256 binds.
+// a later send on qp. A key recurs after 256 binds. A full queue gives [ErrQueueFull].
 func (w *Window) Bind(qp *QP, id uint64, offset, length int, access mr.Access) (Remote, error) {
 	const op = "bind a window"
 	r, d := w.region, w.region.pd.device
@@ -77,16 +85,31 @@ func (w *Window) Bind(qp *QP, id uint64, offset, length int, access mr.Access) (
 		return Remote{}, d.closed(op)
 	}
 	defer leave()
+	if !qp.joined.Load() {
+		return Remote{}, d.invalid(op, "the queue pair is not connected")
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	addr := r.addr + uint64(offset)
 	next := w.key&^0xff | (w.key+1)&0xff // the low byte is ours to vary
 	key, err := qp.native.Bind(w.native, ibv.Binding{ID: id, Region: r.native, Addr: addr, Length: uint64(length), Access: flags, Key: next})
-	if err != nil {
+	if err == syscall.ENOMEM {
+		return Remote{}, ErrQueueFull
+	} else if err != nil {
 		return Remote{}, d.fail(op, err)
 	}
 	w.key = key
+	if w.kind == WindowType2 {
+		w.binders = append(slices.DeleteFunc(w.binders, func(old *QP) bool { return old == qp || old.gate.Closed() }), qp)
+		qp.windows.Store(w, nil)
+	}
 	return Remote{Addr: addr, Key: key}, nil
+}
+
+func (w *Window) lastBoundBy(qp *QP) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.binders) > 0 && w.binders[len(w.binders)-1] == qp
 }
 
 // Close revokes what the window grants, and frees it.
