@@ -72,9 +72,8 @@ const (
 	MREndpoint  MRMode = fi.MREndpoint  // a region belongs to one endpoint: see Endpoint.Registrar
 	MRHMEM      MRMode = fi.MRHMEM      // GPU buffers must be registered
 
-	// MRAll offers every mode in a Query, and MRNone offers none.
-	MRAll         = MRLocal | MRVirtAddr | MRAllocated | MRProvKey | MREndpoint | MRHMEM
-	MRNone MRMode = 1 << 31
+	// MRAll offers every mode in a Query.
+	MRAll = MRLocal | MRVirtAddr | MRAllocated | MRProvKey | MREndpoint | MRHMEM
 )
 
 // Has reports whether m includes all of want.
@@ -82,7 +81,7 @@ func (m MRMode) Has(want MRMode) bool { return m&want == want }
 
 // String lists the modes, as in "local|prov-key".
 func (m MRMode) String() string {
-	return bitNames(m&^MRNone, []bitName[MRMode]{
+	return bitNames(m, []bitName[MRMode]{
 		{MRLocal, "local"}, {MRVirtAddr, "virt-addr"}, {MRAllocated, "allocated"},
 		{MRProvKey, "prov-key"}, {MREndpoint, "endpoint"}, {MRHMEM, "hmem"},
 	})

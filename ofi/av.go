@@ -1,6 +1,7 @@
 package ofi
 
 import (
+	"errors"
 	"sync/atomic"
 	"syscall"
 
@@ -20,18 +21,28 @@ const maxPeers = 1 << 24
 // An AV is an address vector: it holds the peers of RDM and DGRAM endpoints.
 type AV struct {
 	gate   lifetime.Gate
+	table  lifetime.Gate // guards native, which a shmEndpoint may need for longer
 	native fi.AV
 	domain *Domain
+	shm    *shmPeers // nil for other providers
 
-	// inserts counts, for each Peer, the inserts not yet removed. Providers index their
-	// tables unchecked, so every post looks here first. Writers hold the domain's lock.
-	inserts atomic.Pointer[[]atomic.Int32]
+	// entries has one for each Peer. Providers index their tables unchecked, so every
+	// post looks here first. Writers hold the domain's lock.
+	entries atomic.Pointer[[]avEntry]
+}
+
+type avEntry struct {
+	inserts atomic.Int32 // not yet removed
+	route   atomic.Int32 // the provider's index for transmitting, which is mostly the Peer
 }
 
 // OpenAV opens an address vector sized for about that many peers; zero is the provider's default.
 func (d *Domain) OpenAV(peers int) (*AV, error) {
 	av := &AV{domain: d}
-	av.inserts.Store(new([]atomic.Int32))
+	av.entries.Store(new([]avEntry))
+	if d.info.isShm() {
+		av.shm = &shmPeers{known: map[Peer]shmPeer{}}
+	}
 	return opened(av, d.info.within("open address vector", gates(&d.gate), func() error {
 		if peers < 0 || peers > maxPeers {
 			return invalid("%d peers; the limit is %d", peers, maxPeers)
@@ -41,7 +52,8 @@ func (d *Domain) OpenAV(peers int) (*AV, error) {
 		}
 		return d.control(func() (err error) {
 			if av.native, err = d.native.OpenAV(peers); err == nil {
-				av.gate.Open("ofi.AV", av.destroy, &d.gate)
+				av.table.Open("ofi.AV table", func() error { return d.control(av.native.Close) }, &d.gate)
+				av.gate.Open("ofi.AV", av.destroy)
 			}
 			return err
 		})
@@ -55,39 +67,59 @@ func (av *AV) Insert(address Address) (Peer, error) {
 		if err := d.info.checkAddress(address); err != nil {
 			return err
 		}
-		return d.control(func() error {
-			index, err := av.insert(address)
+		return av.change(func() error {
+			index, route, err := av.insert(address)
 			if err != nil {
 				return err
 			}
-			if index >= maxPeers {
+			if max(index, route) >= maxPeers {
 				return syscall.ENOSPC
 			}
 			peer = Peer(index)
-			av.entry(peer).Add(1)
+			entry := av.entry(peer)
+			entry.route.Store(int32(route))
+			entry.inserts.Add(1)
 			return nil
 		})
 	})
 	return peer, err
 }
 
-func (av *AV) insert(address Address) (uint64, error) {
-	if av.domain.info.isShm() {
-		return neighbours.insert(av, address)
+// change runs an insertion or removal.
+func (av *AV) change(apply func() error) error {
+	var evicted []string
+	err := av.domain.control(func() error {
+		err := apply()
+		if av.shm != nil {
+			evicted, av.shm.evicted = av.shm.evicted, nil
+		}
+		return err
+	})
+	if len(evicted) > 0 {
+		err = errors.Join(err, neighbours.release(av, evicted))
 	}
-	return av.native.Insert(address)
+	return err
 }
 
-func (av *AV) entry(peer Peer) *atomic.Int32 {
-	table := *av.inserts.Load()
+func (av *AV) insert(address Address) (index, route uint64, err error) {
+	if av.shm != nil {
+		return av.shm.insert(av, address)
+	}
+	index, err = av.native.Insert(address)
+	return index, index, err
+}
+
+func (av *AV) entry(peer Peer) *avEntry {
+	table := *av.entries.Load()
 	if int(peer) < len(table) {
 		return &table[peer]
 	}
-	grown := make([]atomic.Int32, 2*peer+1)
+	grown := make([]avEntry, 2*peer+1)
 	for i := range table {
-		grown[i].Store(table[i].Load())
+		grown[i].inserts.Store(table[i].inserts.Load())
+		grown[i].route.Store(table[i].route.Load())
 	}
-	av.inserts.Store(&grown)
+	av.entries.Store(&grown)
 	return &grown[peer]
 }
 
@@ -95,19 +127,27 @@ func (av *AV) entry(peer Peer) *atomic.Int32 {
 func (av *AV) Remove(peer Peer) error {
 	d := av.domain
 	return d.info.within("remove address", gates(&av.gate), func() error {
-		return d.control(func() error {
-			if !av.has(peer) {
+		return av.change(func() error {
+			if av.find(peer) == nil {
 				return errNoPeer(peer)
 			}
-			av.entry(peer).Add(-1)
-			return av.native.Remove(uint64(peer))
+			switch left := av.entry(peer).inserts.Add(-1); {
+			case av.shm == nil:
+				return av.native.Remove(uint64(peer))
+			case left == 0:
+				return av.shm.remove(av, peer)
+			}
+			return nil
 		})
 	})
 }
 
-func (av *AV) has(peer Peer) bool {
-	table := *av.inserts.Load()
-	return peer < Peer(len(table)) && table[peer].Load() > 0
+// find returns nil unless peer is inserted.
+func (av *AV) find(peer Peer) *avEntry {
+	if table := *av.entries.Load(); peer < Peer(len(table)) && table[peer].inserts.Load() > 0 {
+		return &table[peer]
+	}
+	return nil
 }
 
 func errNoPeer(peer Peer) error { return invalid("peer %d is not in the address vector", peer) }
@@ -115,10 +155,4 @@ func errNoPeer(peer Peer) error { return invalid("peer %d is not in the address 
 // Close frees the address vector once its endpoints are closed.
 func (av *AV) Close() error { return av.domain.info.wrap("close address vector", av.gate.Close()) }
 
-func (av *AV) destroy() error {
-	err := av.domain.control(av.native.Close)
-	if err == nil && av.domain.info.isShm() {
-		neighbours.forget(av)
-	}
-	return err
-}
+func (av *AV) destroy() error { return errors.Join(neighbours.forget(av), av.table.Close()) }

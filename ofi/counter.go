@@ -3,6 +3,7 @@ package ofi
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/weft/weft/cgo/fi"
 	"github.com/weft/weft/internal/lifetime"
@@ -18,6 +19,10 @@ type Counter struct {
 	native fi.Counter
 	domain *Domain
 	wait   waitObject
+
+	// On shm each endpoint counts in a part of its own. These are under the domain's lock.
+	parts        []fi.Counter
+	done, failed uint64 // of parts that have gone
 }
 
 // OpenCounter opens a counter at zero.
@@ -53,10 +58,26 @@ func (c *Counter) Read() (done, failed uint64, err error) {
 
 func (c *Counter) read() (done, failed uint64, err error) {
 	err = c.call(func() error {
-		done, failed = c.native.Read()
+		done, failed = c.total()
 		return nil
 	})
 	return done, failed, err
+}
+
+func (c *Counter) total() (done, failed uint64) {
+	done, failed = c.native.Read()
+	for _, part := range c.parts {
+		partDone, partFailed := part.Read()
+		done, failed = done+partDone, failed+partFailed
+	}
+	return done + c.done, failed + c.failed
+}
+
+// dropPart reads a part for the last time.
+func (c *Counter) dropPart(part fi.Counter) {
+	done, failed := part.Read()
+	c.done, c.failed = c.done+done, c.failed+failed
+	c.parts = slices.DeleteFunc(c.parts, func(other fi.Counter) bool { return other == part })
 }
 
 // Add adds n to the count of successes.
@@ -78,7 +99,7 @@ func (c *Counter) Wait(ctx context.Context, threshold uint64) error {
 		err = c.call(func() (err error) {
 			safe, err = c.wait.arm(c.domain.fabric, c.native.Object)
 			// Another goroutine may have consumed the signal for a change that poll missed.
-			doneNow, failedNow := c.native.Read()
+			doneNow, failedNow := c.total()
 			safe = safe && doneNow == done && failedNow == failed
 			return err
 		})

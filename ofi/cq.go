@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -41,6 +42,11 @@ type CQ struct {
 	requests []fi.Request // staged for one post
 	segments []fi.Segment
 	reaped   []fi.Completion
+
+	// sources are the native queues that Poll reads: native, or on shm one for each endpoint.
+	sources  []*fi.CQ
+	turn     int          // the source that Poll reads first, so that none starves
+	leftover []Completion // from sources that have gone
 }
 
 // OpenCQ opens a completion queue. It has a wait descriptor unless that is declined or
@@ -73,6 +79,9 @@ func (d *Domain) OpenCQ(config CQConfig) (*CQ, error) {
 			q.table.contexts.Free()
 			return err
 		}
+		if !d.info.isShm() {
+			q.sources = []*fi.CQ{&q.native}
+		}
 		q.gate.Open("ofi.CQ", q.destroy, &d.gate)
 		return nil
 	}))
@@ -83,13 +92,47 @@ func (d *Domain) OpenCQ(config CQConfig) (*CQ, error) {
 // its Completion; the error is the queue's own.
 func (q *CQ) Poll(out []Completion) (n int, err error) {
 	q.mu.Lock()
-	for got := fi.MaxCompletions; got == fi.MaxCompletions && err == nil; {
-		if q.gate.Closed() {
-			err = ErrClosed
-			break
+	n, err = q.poll(out)
+	q.mu.Unlock()
+	if err != nil {
+		return n, q.domain.info.wrap("poll completion queue", err)
+	}
+	return n, nil
+}
+
+func (q *CQ) poll(out []Completion) (n int, err error) {
+	if q.gate.Closed() {
+		return 0, ErrClosed
+	}
+	if len(q.leftover) > 0 {
+		n = copy(out, q.leftover)
+		q.leftover = slices.Delete(q.leftover, 0, n)
+	}
+	allEmpty := true
+	for i := range q.sources {
+		if i += q.turn; i >= len(q.sources) {
+			i -= len(q.sources)
 		}
-		var empty bool
-		got, empty, err = q.native.Poll(q.reaped[:min(len(out)-n, fi.MaxCompletions)])
+		got, empty, err := q.read(q.sources[i], out[n:])
+		if n += got; err != nil {
+			return n, err
+		}
+		allEmpty = allEmpty && empty
+	}
+	if q.turn++; q.turn >= len(q.sources) {
+		q.turn = 0
+	}
+	if allEmpty && q.table.orphans > 0 {
+		n += q.table.cancelOrphans(out[n:])
+	}
+	return n, nil
+}
+
+// read drives one source, and fills the start of out from it.
+func (q *CQ) read(source *fi.CQ, out []Completion) (n int, empty bool, err error) {
+	for {
+		var got int
+		got, empty, err = source.Poll(q.reaped[:min(len(out)-n, fi.MaxCompletions)])
 		for i := range got {
 			if q.table.complete(&q.reaped[i], &out[n]) {
 				if number := q.reaped[i].ProviderErrno; number != 0 {
@@ -98,18 +141,23 @@ func (q *CQ) Poll(out []Completion) (n int, err error) {
 				n++
 			}
 		}
-		if empty && q.table.orphans > 0 {
-			n += q.table.cancelOrphans(out[n:])
+		if got < fi.MaxCompletions || n == len(out) {
+			return n, empty, err
 		}
-		if n == len(out) {
+	}
+}
+
+// dropSource reads a source for the last time. It runs under q.mu.
+func (q *CQ) dropSource(source *fi.CQ) {
+	var out [fi.MaxCompletions]Completion
+	for range q.table.limit + 1 { // peers may go on writing
+		n, empty, err := q.read(source, out[:])
+		q.leftover = append(q.leftover, out[:n]...)
+		if empty || err != nil { // what it could not tell is cancelled
 			break
 		}
 	}
-	q.mu.Unlock()
-	if err != nil {
-		return n, q.domain.info.wrap("poll completion queue", err)
-	}
-	return n, nil
+	q.sources, q.turn = slices.DeleteFunc(q.sources, func(other *fi.CQ) bool { return other == source }), 0
 }
 
 // explained adds a card's own reason to err, which is often no more than EIO.

@@ -32,6 +32,8 @@ type Domain struct {
 
 	// mu is held over every call into the domain, except the data path under ThreadSafe.
 	mu sync.Mutex
+
+	endpoints int // that are open; under mu
 }
 
 // OpenDomain opens a domain.

@@ -27,7 +27,7 @@ func findDoor(addr netip.AddrPort) (*door, error) {
 }
 
 // shut makes the listener safe to close, and calls turnAway at least once. That must let the
-// provider make progress, and reject every request. A nil door does only that.
+// provider make progress, and answer every request. A nil door does only that.
 func (d *door) shut(turnAway func()) {
 	if d == nil {
 		turnAway()
@@ -43,11 +43,11 @@ func (d *door) shut(turnAway func()) {
 	_ = unix.Shutdown(d.fd, unix.SHUT_RD) // no more are accepted; it cannot fail on a listener
 	turnAway()
 	for fd, was := range callers {
-		if inode(fd) == was {
+		if inode(fd) == was && blocks(fd) {
 			_ = unix.Shutdown(fd, unix.SHUT_RDWR) // the provider reads its end; the caller may have gone
 			turnAway()
 		}
-		if inode(fd) == was {
+		if inode(fd) == was && blocks(fd) {
 			_ = unix.Close(fd) // forgotten
 		}
 	}

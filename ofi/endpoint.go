@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"syscall"
+	"unsafe"
 
 	"github.com/weft/weft/cgo/fi"
 	"github.com/weft/weft/internal/lifetime"
@@ -26,7 +27,7 @@ type EndpointConfig struct {
 
 	// Request is the connection request that the endpoint is to accept.
 	Request *ConnRequest
-	// Source replaces Info.Source; on shm it is the endpoint's name, which must be new to the process.
+	// Source replaces Info.Source; on shm it is the endpoint's name, as from NamedAddress.
 	Source Address
 	// Destination replaces Info.Destination: it is the address that Connect will be given.
 	// verbs in libfabric 1.17 must know it here already.
@@ -48,14 +49,17 @@ type Endpoint struct {
 	events   *EQ
 	counters []*Counter
 	request  *ConnRequest
-	file     string // in /dev/shm, once a shm endpoint is enabled
+	door     *door        // nil unless it is an RDM endpoint on TCP
+	shm      *shmEndpoint // nil for other providers
 
-	destination  Address // if it was known at the start
-	rules        [opKinds]rule
-	needsDesc    bool
-	dialled      atomic.Bool          // Connect or Accept was called, or neither is needed
-	atomicLimits map[atomicForm]int   // under tx.mu
-	regions      map[*Region]struct{} // attached under MREndpoint; under domain.mu
+	destination       Address // if it was known at the start
+	rules             [opKinds]rule
+	needsDesc         bool
+	spill             fi.Segment // ends each receive, unless it is empty
+	receivingDirected bool       // the last untagged receive named a peer; under rx.mu
+	phase             atomic.Int32
+	atomicLimits      map[atomicForm]int   // under tx.mu
+	regions           map[*Region]struct{} // attached under MREndpoint; under domain.mu
 }
 
 // OpenEndpoint opens an endpoint, ready to have receives posted.
@@ -71,10 +75,18 @@ func (d *Domain) OpenEndpoint(config EndpointConfig) (*Endpoint, error) {
 		rules: rulesFor(d.info, config.SelectiveCompletion), needsDesc: d.info.MRMode.Has(MRLocal),
 		counters: slices.Collect(maps.Keys(config.Counters)), regions: map[*Region]struct{}{},
 	}
-	e.dialled.Store(d.info.Type != MSG)
+	if d.info.Type != MSG {
+		e.phase.Store(connected)
+	}
 	return opened(e, d.info.within(op, parents, func() error {
+		if err := e.prepare(&config); err != nil {
+			return err
+		}
 		if err := e.create(config); err != nil {
 			return err
+		}
+		if e.shm != nil {
+			e.shm.adopt(e)
 		}
 		e.gate.Open("ofi.Endpoint", e.destroy, parents...)
 		if err := e.underEvents(func() error { return e.exclusively(func() error { return e.enable(config) }) }); err != nil {
@@ -86,15 +98,15 @@ func (d *Domain) OpenEndpoint(config EndpointConfig) (*Endpoint, error) {
 
 // parents checks c, and returns the gates of what an endpoint of d would hold.
 func (c *EndpointConfig) parents(d *Domain) ([]*lifetime.Gate, error) {
-	connected := d.info.Type == MSG
+	connects := d.info.Type == MSG
 	switch {
 	case c.CQ == nil || c.CQ.domain != d || c.RecvCQ != nil && c.RecvCQ.domain != d:
 		return nil, invalid("it takes a CQ of the same domain")
-	case connected && (c.EQ == nil || c.EQ.fabric != d.fabric):
+	case connects && (c.EQ == nil || c.EQ.fabric != d.fabric):
 		return nil, invalid("a MSG endpoint takes an EQ of the same fabric")
-	case !connected && (c.AV == nil || c.AV.domain != d || c.EQ != nil || c.Request != nil):
+	case !connects && (c.AV == nil || c.AV.domain != d || c.EQ != nil || c.Request != nil):
 		return nil, invalid("an %v endpoint takes an AV of the same domain, and no EQ or request", d.info.Type)
-	case connected && c.AV != nil:
+	case connects && c.AV != nil:
 		return nil, invalid("a MSG endpoint takes no AV")
 	case c.Request != nil && c.Request.info.Provider != d.info.Provider:
 		return nil, invalid("the request belongs to another provider")
@@ -110,7 +122,7 @@ func (c *EndpointConfig) parents(d *Domain) ([]*lifetime.Gate, error) {
 		}
 	}
 	parents := gates(&d.gate, &c.CQ.gate, &cmp.Or(c.RecvCQ, c.CQ).gate)
-	if connected {
+	if connects {
 		parents = append(parents, &c.EQ.gate)
 	} else {
 		parents = append(parents, &c.AV.gate)
@@ -125,11 +137,44 @@ func (c *EndpointConfig) parents(d *Domain) ([]*lifetime.Gate, error) {
 	return parents, nil
 }
 
+// prepare refuses what the provider would not survive, and sets up its guards. It may change config.Source.
+func (e *Endpoint) prepare(config *EndpointConfig) error {
+	if e.info.Provider == "net" && e.info.Caps.Has(CapTagged) && len(config.Counters) > 0 {
+		return unsupported("with a counter, a tagged message that arrives before its receive would crash this provider")
+	}
+	if e.info.spills() {
+		area, err := spillArea()
+		if err != nil {
+			return err
+		}
+		e.spill = fi.Segment{Addr: uint64(uintptr(unsafe.Pointer(&area[0]))), Len: uint64(len(area))}
+		limitMessages(&e.rules, len(area))
+	}
+	if !e.info.isShm() {
+		return nil
+	}
+	source := slices.Clone(config.Source)
+	if source == nil {
+		source = e.info.Source
+	}
+	name, aliased, err := providerName(source)
+	if e.shm, config.Source = new(shmEndpoint), name; aliased {
+		e.shm.wanted = source
+	}
+	return err
+}
+
 func (e *Endpoint) create(config EndpointConfig) error {
 	from := func(info *fi.Info) error {
 		return e.domain.control(func() (err error) {
+			if e.info.Provider == "net" && e.info.Type == RDM && e.domain.endpoints > 0 {
+				return unsupported("RDM endpoints of one domain would take each other's messages; open a domain for each")
+			}
 			overrides := fi.Overrides{Source: config.Source, Destination: config.Destination, TxSize: config.TxSize, RxSize: config.RxSize}
 			e.native, err = e.domain.native.OpenEndpoint(info, overrides, e)
+			if err == nil {
+				e.domain.endpoints++
+			}
 			return err
 		})
 	}
@@ -172,20 +217,37 @@ func (e *Endpoint) enable(config EndpointConfig) error {
 	if config.SelectiveCompletion {
 		transmit |= fi.SelectiveCompletion
 	}
-	bindings = append(bindings, binding{e.tx.native.Object, transmit}, binding{e.rx.native.Object, fi.Recv})
+	tx, rx := &e.tx.native, &e.rx.native
+	if e.shm != nil {
+		if err := e.shm.openQueues(e); err != nil {
+			return err
+		}
+		tx, rx = e.shm.queues[e.tx], e.shm.queues[e.rx]
+	}
+	bindings = append(bindings, binding{tx.Object, transmit}, binding{rx.Object, fi.Recv})
 	for counter, events := range config.Counters {
-		bindings = append(bindings, binding{counter.native.Object, uint64(events)})
+		native := counter.native
+		if e.shm != nil {
+			native = e.shm.counters[counter]
+		}
+		bindings = append(bindings, binding{native.Object, uint64(events)})
 	}
 	for _, b := range bindings {
 		if err := e.native.Bind(b.to, b.flags); err != nil {
 			return err
 		}
 	}
-	if e.info.isShm() {
-		return neighbours.enable(e)
+	if e.shm != nil {
+		return e.shm.enable()
 	}
 	if err := e.native.Enable(); err != nil {
 		return err
+	}
+	if e.info.Type == RDM { // it listens by itself
+		var err error
+		if e.door, err = e.info.doorOf(e.native.Object); err != nil {
+			return err
+		}
 	}
 	if loadedVersion().AtLeast(2, 0) {
 		narrowRules(&e.rules, e.native.SizeLimit)
@@ -200,11 +262,13 @@ func (e *Endpoint) underEvents(call func() error) error {
 	return e.events.locked(call)
 }
 
+func (e *Endpoint) queues() []*CQ { return slices.Compact([]*CQ{e.tx, e.rx}) }
+
 // exclusively runs call while nothing else is inside the endpoint or its completion queues.
 func (e *Endpoint) exclusively(call func() error) error {
 	return e.domain.control(func() error {
 		// Holding the domain's lock makes the order of these two irrelevant.
-		for _, q := range slices.Compact([]*CQ{e.tx, e.rx}) {
+		for _, q := range e.queues() {
 			if q.mu == &q.own {
 				q.own.Lock()
 				defer q.own.Unlock()
@@ -220,6 +284,10 @@ func (e *Endpoint) Info() *Info { return e.info }
 // Name returns the address that peers insert in their AV.
 func (e *Endpoint) Name() (name Address, err error) {
 	err = e.info.within("name endpoint", gates(&e.gate), func() error {
+		if e.shm != nil && e.shm.wanted != nil {
+			name = slices.Clone(e.shm.wanted)
+			return nil
+		}
 		return e.domain.control(func() (err error) {
 			name, err = e.native.Name()
 			return err
@@ -232,6 +300,7 @@ func (e *Endpoint) Name() (name Address, err error) {
 // not completed do so on their queue with ErrCanceled.
 //
 // On shm a live peer copies large transfers itself, and may finish one after Close.
+// Go's collector leaves such a buffer alone; the program should too.
 func (e *Endpoint) Close() error { return e.info.wrap("close endpoint", e.gate.Close()) }
 
 func (e *Endpoint) destroy() error {
@@ -260,19 +329,32 @@ func (e *Endpoint) destroy() error {
 		if e.events != nil {
 			e.events.forget(e.native.Object, func(event Event) bool { return event.Endpoint == e })
 		}
+		if e.shm != nil {
+			return e.shm.gate.Close()
+		}
 		return nil
 	})
 }
 
+// progress answers callers at the door. It runs under exclusively.
+func (e *Endpoint) progress() {
+	if e.door != nil {
+		_, _, _ = e.rx.native.Poll(nil) // a failure of the queue is for the next Poll to find
+	}
+}
+
 func (e *Endpoint) closeNative() (err error) {
-	if e.file != "" {
-		err = neighbours.close(e)
+	if e.shm != nil {
+		err = e.shm.stop(e)
+		lend(e)
 	} else {
+		e.door.shut(e.progress)
 		err = e.native.Close()
 	}
 	if err != nil {
 		return err // the device may go on using the buffers
 	}
+	e.domain.endpoints--
 	e.tx.abandon(e)
 	e.rx.abandon(e)
 	for _, counter := range e.counters {

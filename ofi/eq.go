@@ -117,6 +117,7 @@ func (q *EQ) read() (Event, bool, error) {
 		switch owner := member.Owner().(type) {
 		case *Endpoint:
 			event.Endpoint = owner
+			owner.note(event.Kind)
 		case *Listener:
 			event.Listener = owner
 			if native.Info != nil {
@@ -139,7 +140,9 @@ func (q *EQ) drain() {
 		}
 		q.backlog = append(q.backlog, event)
 	}
-	q.wait.wake()
+	if len(q.backlog) > 0 {
+		q.wait.wake()
+	}
 }
 
 // forget drops a member that is being closed, and its events. It runs under q.mu.
@@ -157,7 +160,8 @@ func (q *EQ) Wait(ctx context.Context) (event Event, err error) {
 	return event, q.fabric.info.wrap("await event", err)
 }
 
-// Descriptor is CQ.Descriptor for an event queue. Poll after closing a Listener.
+// Descriptor is CQ.Descriptor for an event queue. Poll after closing a Listener, and after
+// posting on an endpoint that is still connecting: both may take events off the descriptor.
 func (q *EQ) Descriptor() (fd int, ok bool) { return q.wait.descriptor(q.gate.Closed()) }
 
 // TryWait is CQ.TryWait for an event queue.

@@ -3,6 +3,7 @@ package ofi
 import (
 	"fmt"
 	"math/bits"
+	"strings"
 
 	"github.com/weft/weft/cgo/fi"
 )
@@ -83,8 +84,13 @@ func newInfo(native *fi.Info) *Info {
 	if info.Provider == "net" {
 		info.Caps &^= CapAtomic // claimed, but every call is a stub
 	}
+	if info.spills() {
+		info.RxVector--
+	}
 	return info
 }
+
+func (i *Info) isRxm() bool { return strings.HasSuffix(i.Provider, ";ofi_rxm") }
 
 // String returns a summary, as in "tcp MSG on lo (127.0.0.1:0)".
 func (i *Info) String() string {

@@ -1,10 +1,8 @@
 package ofi
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -160,45 +158,6 @@ func TestManyConnectionsLeaveNothing(t *testing.T) {
 		t.Run("cycle", cycle)
 	}
 	require.Equal(t, before, descriptors())
-}
-
-func TestNamedEndpointAndItsFile(t *testing.T) {
-	name := fmt.Sprintf("weft-ofi-test-%d-%x", os.Getpid(), rand.Uint64())
-	info := find(t, Query{Provider: "shm"})
-	a := newHost(t, info).open(EndpointConfig{Source: NamedAddress("fi_ns://" + name), TxSize: 64, RxSize: 64})
-	require.True(t, bytes.Contains(a.name(), []byte(name)))
-	require.FileExists(t, "/dev/shm/"+name)
-	require.NoError(t, a.Close())
-	require.NoFileExists(t, "/dev/shm/"+name)
-
-	_, err := a.domain.OpenEndpoint(EndpointConfig{CQ: a.cq, AV: a.av, Source: NamedAddress("fi_ns://" + name)})
-	require.ErrorIs(t, err, syscall.EADDRINUSE)
-	for _, gone := range []string{name, name + "-never"} {
-		_, err = a.av.Insert(NamedAddress("fi_ns://" + gone))
-		require.ErrorIs(t, err, syscall.ECONNREFUSED)
-	}
-}
-
-func TestShmPeerOfTheSameProcessMayClose(t *testing.T) {
-	a, b := newPair(t, Query{Provider: "shm"})
-	file := fileName(a.name())
-	mapped := func() bool {
-		maps, err := os.ReadFile("/proc/self/maps")
-		require.NoError(t, err)
-		return bytes.Contains(maps, []byte(file+" (deleted)"))
-	}
-	a.greet()
-	require.NoError(t, a.Inject([]byte("bye"), a.peer))
-	require.NoError(t, a.Close())
-	require.NoError(t, a.av.Close())
-	require.True(t, mapped())
-
-	require.NoError(t, b.Recv(Bytes(make([]byte, 3)), 1))
-	require.Equal(t, 3, b.expect(OpRecv, 1).Len)
-	require.NoError(t, b.Inject(nil, b.peer), "as if the peer's process had gone")
-	require.NoError(t, b.Close())
-	require.NoError(t, b.av.Close())
-	require.False(t, mapped())
 }
 
 func TestBadConfigurationsAreRefused(t *testing.T) {

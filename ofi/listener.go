@@ -43,7 +43,7 @@ func (f *Fabric) Listen(address Address, events *EQ) (*Listener, error) {
 			if err := l.native.Listen(events.native); err != nil {
 				return undo(err, l.native.Object)
 			}
-			if err := l.findDoor(); err != nil {
+			if l.door, err = f.info.doorOf(l.native.Object); err != nil {
 				return undo(err, l.native.Object)
 			}
 			events.members[l.native.ID()] = l.native.Object
@@ -55,16 +55,17 @@ func (f *Fabric) Listen(address Address, events *EQ) (*Listener, error) {
 
 func (i *Info) isTCP() bool { return i.Provider == "tcp" || i.Provider == "net" }
 
-func (l *Listener) findDoor() error {
-	if !l.info.isTCP() {
-		return nil
+// doorOf returns the door of what listens, or nil unless the provider is on TCP.
+func (i *Info) doorOf(listening fi.Object) (*door, error) {
+	if !i.isTCP() {
+		return nil, nil
 	}
-	name, err := l.native.Name()
-	if err == nil {
-		bound, _ := Address(name).AddrPort()
-		l.door, err = findDoor(bound)
+	name, err := listening.Name()
+	if err != nil {
+		return nil, err
 	}
-	return err
+	bound, _ := Address(name).AddrPort()
+	return findDoor(bound)
 }
 
 // Name returns the address that peers connect to, with the port that was chosen.

@@ -11,10 +11,7 @@ import (
 // maxBatch is how many operations are staged for one call into C.
 const maxBatch = 256
 
-var (
-	errNotConnected = fmt.Errorf("call Connect or Accept first: %w", syscall.ENOTCONN)
-	errUnregistered = invalid("under MRLocal or Silent a buffer must be registered or injected")
-)
+var errUnregistered = invalid("under MRLocal or Silent a buffer must be registered or injected")
 
 // Post starts ops in order, with one call into C for up to 256 that complete on the same
 // queue. It returns how many were accepted. If that is not all, the error is that of the
@@ -27,7 +24,7 @@ func (e *Endpoint) Post(ops []Op) (int, error) {
 		n, err := e.postRun(q, ops[posted:])
 		q.mu.Unlock()
 		posted += n
-		if err != nil {
+		if err != nil && !e.connectedSince(err) {
 			return posted, e.refusal(ops[posted].Kind, err)
 		}
 	}
@@ -35,8 +32,8 @@ func (e *Endpoint) Post(ops []Op) (int, error) {
 }
 
 func (e *Endpoint) refusal(kind OpKind, err error) error {
-	if err == ErrAgain {
-		return err
+	if err == ErrAgain || err == errConnecting {
+		return ErrAgain
 	}
 	return e.info.wrap("post "+kind.String(), err)
 }
@@ -87,6 +84,11 @@ func (e *Endpoint) stage(q *CQ, op *Op) error {
 	if err != nil {
 		return err
 	}
+	if rule.unmixed {
+		if err := e.checkUnmixed(peer != AnyPeer); err != nil {
+			return err
+		}
+	}
 	var s *slot
 	var index int
 	var context uint64
@@ -106,6 +108,9 @@ func (e *Endpoint) stage(q *CQ, op *Op) error {
 	size, err := e.stageBuffers(q, op, r, s)
 	if err == nil && !rule.receives {
 		err = e.checkSize(rule, size, op.Flags)
+	} else if err == nil && e.spill.Len != 0 {
+		q.segments = append(q.segments, e.spill)
+		r.Segments++
 	}
 	if err != nil {
 		q.requests = q.requests[:len(q.requests)-1]
@@ -115,8 +120,21 @@ func (e *Endpoint) stage(q *CQ, op *Op) error {
 		return err
 	}
 	if s != nil {
-		s.id, s.size, s.endpoint, s.kind = op.ID, size, e, op.Kind
+		s.id, s.size, s.peer, s.endpoint, s.kind = op.ID, size, op.Peer, e, op.Kind
 	}
+	return nil
+}
+
+// checkUnmixed refuses an untagged receive while one of the other sort is outstanding.
+func (e *Endpoint) checkUnmixed(directed bool) error {
+	if directed != e.receivingDirected {
+		for i := range e.rx.table.slots {
+			if s := &e.rx.table.slots[i]; s.endpoint == e && s.kind == OpRecv {
+				return unsupported("in this version untagged receives from one peer and from any cannot be outstanding together")
+			}
+		}
+	}
+	e.receivingDirected = directed
 	return nil
 }
 
@@ -187,7 +205,8 @@ func (e *Endpoint) holdRegion(r *Region, s *slot) error {
 
 // Cancel asks the provider to withdraw the outstanding receives with that ID. Each still
 // completes: with ErrCanceled, or as usual if a message had already matched it. Finding
-// none is no error. verbs and udp cannot cancel.
+// none is no error. verbs and udp cannot cancel, and in libfabric 2 neither shm, rxm nor efa can
+// cancel an untagged receive that names a peer.
 func (e *Endpoint) Cancel(id uint64) error {
 	return e.info.within("cancel", gates(&e.gate), func() error {
 		q := e.rx
@@ -195,6 +214,9 @@ func (e *Endpoint) Cancel(id uint64) error {
 		defer q.mu.Unlock()
 		for i := range q.table.slots {
 			if s := &q.table.slots[i]; s.endpoint == e && s.id == id && s.kind.receives() {
+				if e.rules[s.kind].unmixed && s.peer != AnyPeer {
+					return unsupported("in this version an untagged receive from one peer cannot be cancelled")
+				}
 				if err := e.native.Cancel(q.table.contexts.At(i)); err != nil && err != syscall.ENOENT {
 					return err
 				}

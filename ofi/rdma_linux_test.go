@@ -16,10 +16,14 @@ func TestRDMAConnected(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, Query){
 		"connection": testConnection, "refusals": testRefusals, "messages": testMessages, "vectors": testVectors,
 		"read and write": testReadAndWrite, "silent": testSilent, "atomics": testAtomics,
-		"wait": testWaitPingPong, "close": testCloseInAnyOrder,
+		"wait": testWaitPingPong, "close": testCloseInAnyOrder, "early send": testEarlySend,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, verbsQuery(t, "verbs", MSG, CapMsg|CapRMA|CapAtomic)) })
 	}
+}
+
+func TestRDMARandomCalls(t *testing.T) {
+	eachSeed(t, verbsQuery(t, "verbs", MSG, CapMsg|CapRMA|CapAtomic), randomCalls)
 }
 
 func TestRDMALayered(t *testing.T) { testTagged(t, verbsQuery(t, "verbs;ofi_rxm", RDM, CapTagged)) }

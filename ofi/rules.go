@@ -13,8 +13,12 @@ type rule struct {
 	allowed  bool
 	receives bool
 	directed bool // the operation's Peer counts
+	// unmixed means that the provider crashes if receives that name a peer are cancelled,
+	// or outstanding beside ones that name none.
+	unmixed  bool
 	needs    Caps
 	flags    OpFlags
+	notEmpty OpFlags // the flags that an operation of no bytes cannot have
 	vector   int
 
 	maxSize, injectSize int
@@ -51,11 +55,23 @@ func rulesFor(info *Info, selective bool) [opKinds]rule {
 		if !selective {
 			r.flags &^= Silent
 		}
+		if info.isShm() && !loadedVersion().AtLeast(1, 18) && kind != OpRead {
+			r.notEmpty = DeliveryComplete // it would never complete, and hold up all that follow
+		}
 		if info.DataSize == 0 {
 			r.flags &^= WithData
 		}
 	}
+	sharesMatching := loadedVersion().AtLeast(2, 0) && (info.isShm() || info.isRxm() || info.Provider == "efa")
+	rules[OpRecv].unmixed = sharesMatching && rules[OpRecv].directed
 	return rules
+}
+
+// limitMessages refuses to send more than a peer's spill area takes.
+func limitMessages(rules *[opKinds]rule, limit int) {
+	for _, kind := range []OpKind{OpSend, OpSendTagged} {
+		rules[kind].maxSize = min(rules[kind].maxSize, limit)
+	}
 }
 
 // narrowRules applies the limits that an endpoint has for single kinds, below those of its Info.
@@ -87,14 +103,19 @@ func (e *Endpoint) admit(r *rule, flags OpFlags, peer Peer) (Peer, error) {
 		return 0, unsupported("it needs the capabilities %v", r.needs)
 	case flags&^r.flags != 0:
 		return 0, invalid("flags %#x do not apply to this operation or endpoint", uint64(flags&^r.flags))
-	case !r.receives && !e.dialled.Load():
-		return 0, errNotConnected
+	case !r.receives && e.phase.Load() != connected:
+		return 0, e.whyNotConnected()
 	case !r.directed || r.receives && peer == AnyPeer:
 		return AnyPeer, nil
-	case !e.av.has(peer):
-		return 0, errNoPeer(peer)
 	}
-	return peer, nil
+	switch entry := e.av.find(peer); {
+	case entry == nil:
+		return 0, errNoPeer(peer)
+	case r.receives:
+		return peer, nil
+	default:
+		return Peer(entry.route.Load()), nil
+	}
 }
 
 func (e *Endpoint) checkSize(r *rule, size int, flags OpFlags) error {
@@ -104,6 +125,9 @@ func (e *Endpoint) checkSize(r *rule, size int, flags OpFlags) error {
 	}
 	if size-e.info.PrefixSize > limit || size < e.info.PrefixSize {
 		return errSize(size, e.info.PrefixSize, limit)
+	}
+	if size == 0 && flags&r.notEmpty != 0 {
+		return unsupported("DeliveryComplete takes at least one byte in this version")
 	}
 	return nil
 }

@@ -1,86 +1,89 @@
 package ofi
 
 import (
-	"fmt"
-	"hash/maphash"
+	"errors"
 	"os"
-	"strings"
+	"slices"
 	"sync"
-	"syscall"
+
+	"github.com/weft/weft/cgo/fi"
+	"github.com/weft/weft/internal/lifetime"
 )
 
-// neighbours makes shm endpoints of one process as safe with each other as those of two.
+// A shmEndpoint is the native side of an Endpoint on shm, which may outlive it.
 //
-// The provider remembers for ever where it mapped each endpoint's file, and lets peers in
-// the same process use that mapping instead of making their own. They would crash once
-// its endpoint was closed, or its name used again. So a mapping is kept for as long as a
-// neighbour may touch it, and a name serves once.
-var neighbours neighbourhood
+// The provider lets peers in the same process use an endpoint's own mapping of its file, and
+// unmaps that when the endpoint is closed. So the native endpoint stays open while the address
+// vector of such a neighbour may lead to it. It must not move data meanwhile, and polling anything
+// that it is bound to would make it. So it has queues and counters to itself, which a CQ or
+// Counter reads only while the Endpoint is open.
+type shmEndpoint struct {
+	gate     lifetime.Gate // neighbours' holds are its children
+	native   fi.Endpoint
+	closed   bool // native is
+	av       *AV
+	queues   map[*CQ]*fi.CQ
+	counters map[*Counter]fi.Counter
 
-type neighbourhood struct {
-	mu      sync.Mutex // comes after every other lock
-	open    map[string]*Endpoint
-	retired map[uint64]struct{} // hashes of names
-	seed    maphash.Seed
-	// known links address vectors, both ways, once one holds an endpoint of the other:
-	// the first message teaches the receiver's vector the sender.
-	known map[*AV]map[*AV]struct{}
-	kept  map[*AV][]*keptMapping
+	wanted Address // the name that was asked for, unless the provider has that itself
+	alias  *alias
+	file   string // in shmFolder, once it is enabled
 }
 
-type keptMapping struct {
-	users int
-	unmap func()
+// adopt takes over e's native endpoint. The caller is inside the gate of its address vector.
+func (s *shmEndpoint) adopt(e *Endpoint) {
+	s.native, s.av, s.queues, s.counters = e.native, e.av, map[*CQ]*fi.CQ{}, map[*Counter]fi.Counter{}
+	s.gate.Open("ofi.shmEndpoint", s.destroy, &e.av.table)
 }
 
-func (i *Info) isShm() bool { return i.Provider == "shm" }
-
-func fileName(a Address) string {
-	name, _ := a.name()
-	_, file, _ := strings.Cut(name, "://")
-	return file
-}
-
-func (n *neighbourhood) lock() {
-	n.mu.Lock()
-	if n.open == nil {
-		n.open, n.retired, n.seed = map[string]*Endpoint{}, map[uint64]struct{}{}, maphash.MakeSeed()
-		n.known, n.kept = map[*AV]map[*AV]struct{}{}, map[*AV][]*keptMapping{}
+// openQueues opens what e is bound to in place of its queues and counters.
+func (s *shmEndpoint) openQueues(e *Endpoint) error {
+	for _, q := range e.queues() {
+		native, err := e.domain.native.OpenCQ(q.table.limit, uint64(e.info.Caps), false, nil)
+		if err != nil {
+			return err
+		}
+		s.queues[q] = &native
 	}
+	for _, c := range e.counters {
+		native, err := e.domain.native.OpenCounter(false, nil)
+		if err != nil {
+			return err
+		}
+		s.counters[c] = native
+	}
+	return nil
 }
 
-func (n *neighbourhood) isRetired(file string) bool {
-	_, retired := n.retired[maphash.String(n.seed, file)]
-	return retired
-}
-
-// enable enables a shm endpoint, which creates its file.
-func (n *neighbourhood) enable(e *Endpoint) error {
-	name, err := e.native.Name()
+// enable creates the endpoint's file. It runs under Endpoint.exclusively.
+func (s *shmEndpoint) enable() error {
+	name, err := s.native.Name()
 	if err != nil {
 		return err
-	}
-	file := fileName(name)
-	n.lock()
-	defer n.mu.Unlock()
-	if n.open[file] != nil || n.isRetired(file) {
-		return fmt.Errorf("a name on shm serves once in a process, and %q has: %w", file, syscall.EADDRINUSE)
 	}
 	if err := checkDescriptors(); err != nil {
 		return err
 	}
-	if err := e.native.Enable(); err != nil {
+	if err := neighbours.admit(s, fileName(name)); err != nil {
 		return err
 	}
-	n.open[file], e.file = e, file
-	return nil
+	for q, native := range s.queues {
+		q.sources = append(q.sources, native)
+	}
+	for c, native := range s.counters {
+		c.parts = append(c.parts, native)
+	}
+	if s.wanted != nil {
+		s.alias, err = link(s.wanted, s.file)
+	}
+	return err
 }
 
 // checkDescriptors fails unless several can be had: libfabric 2 crashes if it cannot open an
 // endpoint's file, and other goroutines may take some first.
 func checkDescriptors() error {
 	for range 16 {
-		spare, err := os.Open("/dev/shm")
+		spare, err := os.Open(shmFolder)
 		if err != nil {
 			return err
 		}
@@ -89,66 +92,167 @@ func checkDescriptors() error {
 	return nil
 }
 
-// insert adds an address to a shm address vector.
-func (n *neighbourhood) insert(av *AV, address Address) (uint64, error) {
-	file := fileName(address)
-	n.lock()
-	defer n.mu.Unlock()
-	if n.isRetired(file) {
-		return 0, fmt.Errorf("endpoint %q is closed: %w", file, syscall.ECONNREFUSED)
+// stop ends the endpoint's part in moving data. It runs under Endpoint.exclusively.
+func (s *shmEndpoint) stop(e *Endpoint) error {
+	if s.file == "" {
+		return nil
 	}
-	// A later endpoint of that name would become a neighbour unnoticed.
-	if _, err := os.Stat("/dev/shm/" + file); err != nil {
-		return 0, fmt.Errorf("%w: %w", err, syscall.ECONNREFUSED)
+	if s.alias != nil {
+		s.alias.remove()
 	}
-	if e := n.open[file]; e != nil {
-		n.link(av, e.av)
-		n.link(e.av, av)
+	if held := neighbours.dismiss(s); !held {
+		if err := s.closeNative(); err != nil {
+			return err
+		}
 	}
-	return av.native.Insert(address)
-}
-
-func (n *neighbourhood) link(from, to *AV) {
-	if n.known[from] == nil {
-		n.known[from] = map[*AV]struct{}{}
+	for c, native := range s.counters {
+		c.dropPart(native)
 	}
-	n.known[from][to] = struct{}{}
-}
-
-// close closes an enabled shm endpoint.
-func (n *neighbourhood) close(e *Endpoint) error {
-	n.lock()
-	delete(n.open, e.file)
-	n.retired[maphash.String(n.seed, e.file)] = struct{}{}
-	users := n.known[e.av]
-	if len(users) == 0 {
-		n.mu.Unlock()
-		return e.native.Close()
+	for q, native := range s.queues {
+		q.dropSource(native)
 	}
-	defer n.mu.Unlock()
-	unmap, err := e.native.CloseKeepingMapped(e.file)
-	if err != nil {
-		return err
-	}
-	mapping := &keptMapping{users: len(users), unmap: unmap}
-	for av := range users {
-		n.kept[av] = append(n.kept[av], mapping)
+	if !s.closed && e.spill.Len > 0 && !e.rules[OpRecv].directed && loadedVersion().AtLeast(2, 0) {
+		s.discardMessages(e)
 	}
 	return nil
 }
 
-// forget releases what was kept for an address vector that is gone.
-func (n *neighbourhood) forget(av *AV) {
-	n.lock()
-	defer n.mu.Unlock()
-	for other := range n.known[av] {
-		delete(n.known[other], av)
-	}
-	for _, mapping := range n.kept[av] {
-		if mapping.users--; mapping.users == 0 {
-			mapping.unmap()
+// discardMessages receives what has arrived without a receive. Without CapDirectedRecv, closing
+// in libfabric 2 answers the senders, which by then may be neighbours that are no longer mapped.
+func (s *shmEndpoint) discardMessages(e *Endpoint) {
+	const limit = 1 << 16 // a peer may go on sending
+	var requests []fi.Request
+	for _, kind := range []OpKind{OpRecv, OpRecvTagged} {
+		if e.rules[kind].allowed {
+			requests = append(requests, fi.Request{Kind: uint8(kind), Segments: 1, Flags: fi.WantCompletion, Peer: uint64(AnyPeer), Ignore: ^uint64(0)})
 		}
 	}
-	delete(n.known, av)
-	delete(n.kept, av)
+	var out [fi.MaxCompletions]Completion
+	for range limit {
+		if _, err := s.native.Post(requests, []fi.Segment{e.spill, e.spill}); err != nil {
+			break
+		}
+		n, empty, err := e.rx.read(s.queues[e.rx], out[:])
+		if e.rx.leftover = append(e.rx.leftover, out[:n]...); empty || err != nil {
+			break
+		}
+	}
+	discardSpill(int(e.spill.Len))
+}
+
+func (s *shmEndpoint) closeNative() error {
+	if s.closed {
+		return nil
+	}
+	s.closed = true
+	return s.native.Close()
+}
+
+func (s *shmEndpoint) destroy() error {
+	return s.av.domain.control(func() error {
+		err := s.closeNative()
+		for _, native := range s.queues {
+			err = errors.Join(err, native.Close())
+		}
+		for _, native := range s.counters {
+			err = errors.Join(err, native.Close())
+		}
+		return err
+	})
+}
+
+// neighbours knows which address vectors may lead to which endpoints of this process.
+var neighbours = neighbourhood{open: map[string]*shmEndpoint{}, holds: map[*AV]map[*shmEndpoint]*lifetime.Gate{}}
+
+type neighbourhood struct {
+	mu    sync.Mutex // comes after every other lock
+	open  map[string]*shmEndpoint
+	holds map[*AV]map[*shmEndpoint]*lifetime.Gate
+}
+
+// admit enables s, whose file will have that name.
+func (n *neighbourhood) admit(s *shmEndpoint, file string) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err := s.native.Enable(); err != nil {
+		return err
+	}
+	n.open[file], s.file = s, file
+	for peer := range n.holds[s.av] {
+		if n.open[peer.file] == peer {
+			n.hold(peer.av, s)
+		}
+	}
+	return nil
+}
+
+// introduce calls insert, which adds the peer with that file to av.
+func (n *neighbourhood) introduce(av *AV, file string, insert func(neighbour bool) error) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// The file may have been a neighbour's that has gone since its name was resolved.
+	if err := checkShmFile(file); err != nil {
+		return err
+	}
+	peer := n.open[file]
+	if peer != nil {
+		n.hold(av, peer)
+		for _, own := range n.open {
+			if own.av == av {
+				n.hold(peer.av, own) // a first message teaches the receiver's vector the sender
+			}
+		}
+	}
+	return insert(peer != nil)
+}
+
+func (n *neighbourhood) hold(av *AV, s *shmEndpoint) {
+	if n.holds[av] == nil {
+		n.holds[av] = map[*shmEndpoint]*lifetime.Gate{}
+	}
+	if n.holds[av][s] == nil {
+		n.holds[av][s] = new(lifetime.Gate)
+		n.holds[av][s].Open("ofi.neighbour", func() error { return nil }, &s.gate)
+	}
+}
+
+// dismiss lets no further peer find s, and reports whether a neighbour holds it.
+func (n *neighbourhood) dismiss(s *shmEndpoint) (held bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.open, s.file)
+	_ = os.Remove(shmFolder + s.file) // somebody may have tidied up
+	for _, holds := range n.holds {
+		held = held || holds[s] != nil
+	}
+	return held
+}
+
+// release ends av's holds on the closed endpoints with those files. It runs under no lock.
+func (n *neighbourhood) release(av *AV, files []string) error {
+	return n.releaseIf(av, func(s *shmEndpoint) bool { return n.open[s.file] != s && slices.Contains(files, s.file) })
+}
+
+// forget ends all holds of an address vector that has no open endpoint left. It runs under no lock.
+func (n *neighbourhood) forget(av *AV) error {
+	return n.releaseIf(av, func(*shmEndpoint) bool { return true })
+}
+
+func (n *neighbourhood) releaseIf(av *AV, unused func(*shmEndpoint) bool) (err error) {
+	var ended []*lifetime.Gate
+	n.mu.Lock()
+	for s, hold := range n.holds[av] {
+		if unused(s) {
+			ended = append(ended, hold)
+			delete(n.holds[av], s)
+		}
+	}
+	if len(n.holds[av]) == 0 {
+		delete(n.holds, av)
+	}
+	n.mu.Unlock()
+	for _, hold := range ended {
+		err = errors.Join(err, hold.Close())
+	}
+	return err
 }

@@ -11,6 +11,7 @@ import (
 type slot struct {
 	id       uint64
 	size     int
+	peer     Peer
 	endpoint *Endpoint // nil if the slot is free, or its endpoint was closed
 	kind     OpKind    // zero if the slot is free
 	pinned   bool
@@ -32,6 +33,15 @@ func (s *slot) releaseBuffers() {
 		}
 		s.regions = s.regions[:0]
 	}
+}
+
+// truncate completes a receive whose message was too long.
+func (s *slot) truncate(c *Completion) {
+	if c.Err == nil {
+		c.Err = ErrTruncated
+		discardSpill(c.Len - s.size)
+	}
+	c.Len = s.size
 }
 
 // A slotTable holds the operations that will complete on one queue. It grows with their
@@ -93,6 +103,8 @@ func (t *slotTable) complete(native *fi.Completion, c *Completion) bool {
 	c.ID, c.Kind = s.id, s.kind
 	if !s.kind.receives() {
 		c.Len, c.Tag, c.HasData = s.size, 0, false
+	} else if c.Len > s.size && !c.PeerWrite {
+		s.truncate(c)
 	}
 	if s.endpoint == nil {
 		t.orphans--

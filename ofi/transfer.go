@@ -10,7 +10,10 @@ func (e *Endpoint) InjectTagged(p []byte, to Peer, tag uint64) error {
 }
 
 func (e *Endpoint) inject(kind OpKind, p []byte, to Peer, tag uint64) error {
-	to, err := e.admit(&e.rules[kind], 0, to)
+	peer, err := e.admit(&e.rules[kind], 0, to)
+	if err != nil && e.connectedSince(err) {
+		peer, err = e.admit(&e.rules[kind], 0, to)
+	}
 	if err == nil {
 		err = e.checkSize(&e.rules[kind], len(p), Inject)
 	}
@@ -19,7 +22,7 @@ func (e *Endpoint) inject(kind OpKind, p []byte, to Peer, tag uint64) error {
 		if e.gate.Closed() || e.tx.gate.Closed() {
 			err = ErrClosed
 		} else {
-			err = e.native.Inject(p, uint64(to), kind == OpSendTagged, tag)
+			err = e.native.Inject(p, uint64(peer), kind == OpSendTagged, tag)
 		}
 		e.tx.mu.Unlock()
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 
@@ -65,7 +64,7 @@ func (w *waitObject) arm(fabric *Fabric, native fi.Object) (bool, error) {
 
 // endpointClosed makes the waiters look again after an endpoint that was bound here has gone.
 func (w *waitObject) endpointClosed(info *Info) {
-	w.spoilt = strings.HasSuffix(info.Provider, ";ofi_rxm")
+	w.spoilt = info.isRxm()
 	w.wake()
 }
 

@@ -85,5 +85,3 @@ struct weft_fi_monitor {
 int weft_fi_register(struct fid_domain *domain, const struct weft_fi_range *range, struct fid_mr **mr, void *context);
 struct weft_fi_monitor *weft_fi_new_monitor(bool caching);
 void weft_fi_notify(struct weft_fi_monitor *monitor, uintptr_t addr, size_t len);
-int weft_fi_close_keeping(struct fid *ep, uintptr_t start, size_t size);
-void weft_fi_unmap(uintptr_t start, size_t size);

@@ -5,9 +5,6 @@
 // The callbacks never enter Go: libfabric calls them under its own locks, and from the
 // data path of layered providers. Go watches a range before it registers it, and says so
 // through the variable below. Any other registration is left out of the cache.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "binding.h"
 
 static __thread bool registering_watched;
@@ -78,22 +75,3 @@ int weft_fi_register(struct fid_domain *domain, const struct weft_fi_range *rang
 	registering_watched = false;
 	return status;
 }
-
-// Closes a shm endpoint without letting it unmap its file. The provider has no call for
-// that: it unmaps as many bytes as the file's header gives as its size, so that field is
-// zero meanwhile. Mapping the file again afterwards would race with other threads' mmap.
-int weft_fi_close_keeping(struct fid *ep, uintptr_t start, size_t size) {
-	enum { HEADER_WORDS = 128 };
-	volatile size_t *header = (size_t *)start;
-	for (int i = 0; i < HEADER_WORDS; i++) {
-		size_t field = header[i];
-		if (size - field >= (size_t)getpagesize()) continue; // the mapping is whole pages
-		header[i] = 0;
-		int status = fi_close(ep);
-		header[i] = field;
-		return status;
-	}
-	return -FI_ENOSYS;
-}
-
-void weft_fi_unmap(uintptr_t start, size_t size) { munmap((void *)start, size); }

@@ -32,10 +32,8 @@ func (o Object) c() *C.struct_fid { return (*C.struct_fid)(o.fid) }
 func (o Object) Owner() any { return pointer.Restore(o.c().context) }
 
 // Close is fi_close. It releases the owner.
-func (o Object) Close() error { return o.released(C.fi_close(o.c())) }
-
-func (o Object) released(closeStatus C.int) error {
-	if err := check(closeStatus); err != nil {
+func (o Object) Close() error {
+	if err := check(C.fi_close(o.c())); err != nil {
 		return err
 	}
 	pointer.Unref(o.token)

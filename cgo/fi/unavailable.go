@@ -157,6 +157,3 @@ func (Monitor) Notify(uintptr, uintptr) {}
 
 // Calls is unavailable.
 func (Monitor) Calls() MonitorCalls { return MonitorCalls{} }
-
-// CloseKeepingMapped is unavailable.
-func (Endpoint) CloseKeepingMapped(string) (func(), error) { return nil, errUnavailable }
