@@ -39,6 +39,10 @@ type Config struct {
 	// for a later one: see ErrUnmatched. The default is 64 MiB. Up to 4 MiB of messages are stored
 	// regardless, which take 13 MiB if they are tiny.
 	EarlyBytes int
+	// DisableMapping has every Put, Get and atomic on shm served by the region's owner, in both directions,
+	// and keeps the memory from Alloc private. Otherwise a peer of the same user maps a region from Alloc
+	// or a pool that has 64 KiB or more and grants RemoteRead, and then needs no help from its owner.
+	DisableMapping bool
 	// Cache limits each RDMA device's cache of registrations, or turns it off.
 	Cache mr.CacheConfig
 	// Logger is told of path choices, refused handshakes and lost peers.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -56,6 +57,9 @@ func open(config Config, openerOf func(name string) opener) (_ *Endpoint, err er
 		return nil, &handshake.NoPath{Rejected: e.unopened, Causes: causes}
 	}
 	e.table = registry.NewTable(e.registrars()...)
+	if !e.config.DisableMapping && slices.ContainsFunc(e.transports, func(t handshake.Transport) bool { return t.Name == "shm" }) {
+		e.table.ShareMemory()
+	}
 	e.resources.Push(e.table.Close)
 	sleeping, err := waker.NewSet()
 	if err != nil {

@@ -3,7 +3,8 @@ package endpoint
 import "github.com/weft/weft/mr"
 
 // Alloc returns a region of size zero bytes, which peers may use as access says.
-// Its memory lies outside the Go heap and lasts until Region.Close.
+// Its memory lies outside the Go heap and lasts until Region.Close. From 64 KiB on, and with
+// RemoteRead, peers on this host map it: see [Config.DisableMapping].
 func (e *Endpoint) Alloc(size int, access mr.Access) (*mr.Region, error) {
 	region, err := e.table.Alloc(size, access)
 	return region.Public(), wrap("alloc", "", err)
@@ -34,7 +35,10 @@ func (e *Endpoint) RegisterGPU(pointer uintptr, size int, access mr.Access) (*mr
 // NewPool returns a pool of up to budget bytes from Alloc. Peers may use a buffer as access
 // says, through its handle, until it is put back.
 func (e *Endpoint) NewPool(budget int, access mr.Access) (*mr.Pool, error) {
-	return newPool(budget, func(size int) (*mr.Region, error) { return e.Alloc(size, access) })
+	return newPool(budget, func(size int) (*mr.Region, error) {
+		region, err := e.table.Reserve(size, access)
+		return region.Public(), wrap("alloc", "", err)
+	})
 }
 
 // NewGPUPool is NewPool over AllocGPU.

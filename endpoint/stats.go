@@ -41,6 +41,8 @@ type TransportStats struct {
 	// Unregistered counts the transfers that a card left to copying: those whose memory
 	// could not be registered, and Gets of at most 64 bytes into a GPU.
 	Unregistered uint64
+	// MappedBytes counts those that this side moved through its mappings of peers' regions, 8 for an atomic.
+	MappedBytes uint64
 	// Rails has an entry for each local device that has carried a connection, by name.
 	Rails map[string]RailStats
 }
@@ -109,6 +111,7 @@ func (t *TransportStats) add(c *Conn, open bool) {
 	}
 	t.CreditStalls += stats.CreditStalls
 	t.Unregistered += stats.Declined
+	t.MappedBytes += stats.Mapped
 	for _, rail := range c.pathWith(stats).Rails {
 		sum := t.Rails[rail.Device.Name]
 		sum.Sent += rail.Sent

@@ -114,7 +114,9 @@ func (e *Endpoint) probe(openerOf func(name string) opener) error {
 }
 
 func (e *Endpoint) openTransport(name string, open opener) (found []Device, err error) {
-	t, err := open(driver.Options{Devices: e.config.Devices, Cache: e.config.Cache, PeerTimeout: e.config.PeerTimeout})
+	t, err := open(driver.Options{
+		Devices: e.config.Devices, Cache: e.config.Cache, PeerTimeout: e.config.PeerTimeout, DisableMapping: e.config.DisableMapping,
+	})
 	if err != nil {
 		return nil, err
 	}

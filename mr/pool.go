@@ -97,8 +97,14 @@ func (p *Pool) Get(ctx context.Context, size int) (Buffer, error) {
 		return Buffer{}, fmt.Errorf("get %d bytes from a pool: %w", size, err)
 	}
 	b.length = size
+	buffer, end := Buffer{Span{b.chunk.region, b.offset, size, b.loan}}, b.offset+b.size
+	fresh := end > b.chunk.used
+	b.chunk.used = max(b.chunk.used, end)
 	p.mu.Unlock()
-	return Buffer{Span{b.chunk.region, b.offset, size, b.loan}}, nil
+	if fresh {
+		buffer.Region.contents().Backing.Populate(end)
+	}
+	return buffer, nil
 }
 
 func (p *Pool) refuse(size int) error {

@@ -50,6 +50,7 @@ type chunk struct {
 	size     int
 	lent     int    // bytes, with those recalled
 	recalled int    // bytes that were put back, and that a peer may still reach
+	used     int    // the end of the highest block that has been lent
 	first    *block // merging keeps the lower record, so this never changes
 }
 

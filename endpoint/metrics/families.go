@@ -23,6 +23,7 @@ var (
 	operationErrors = counter("operation_errors", "Calls that failed or were cancelled.", "transport", "kind")
 	creditStalls    = counter("credit_stalls", "Times that a sender had to wait for its receiver.", "transport")
 	unregistered    = counter("unregistered_transfers", "Transfers that were copied because their memory could not be registered, and small Gets into a GPU.", "transport")
+	mappedBytes     = counter("mapped_bytes", "Bytes that this side moved through its mappings of peers' regions.", "transport")
 
 	peers       = gauge("peers", "Open connections.", "transport")
 	connections = counter("connections", "Connections made, in either direction.", "transport")
@@ -51,7 +52,7 @@ var (
 )
 
 var families = []*family{
-	operations, operationBytes, operationErrors, creditStalls, unregistered,
+	operations, operationBytes, operationErrors, creditStalls, unregistered, mappedBytes,
 	peers, connections, peersLost, fallbacks, refused,
 	rails, railBytes, railFailures,
 	regions, regionBytes, pinnedBytes,

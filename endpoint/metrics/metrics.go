@@ -83,6 +83,7 @@ func (s scrape) transport(name string, t endpoint.TransportStats) {
 	s.add(fallbacks, float64(t.Fallbacks), name)
 	s.add(creditStalls, float64(t.CreditStalls), name)
 	s.add(unregistered, float64(t.Unregistered), name)
+	s.add(mappedBytes, float64(t.MappedBytes), name)
 	for kind, counter := range map[string]endpoint.Counter{"send": t.Send, "recv": t.Recv, "put": t.Put, "get": t.Get, "atomic": t.Atomic} {
 		s.add(operations, float64(counter.Ops), name, kind)
 		s.add(operationBytes, float64(counter.Bytes), name, kind)

@@ -24,6 +24,8 @@ type Backing interface {
 	Close() error
 	// NewPart gives a range, which the caller has checked, a handle of its own.
 	NewPart(offset, length int) Part
+	// Populate says that the first size bytes are about to be used.
+	Populate(size int)
 }
 
 // A Part is a range of a region whose handle can be revoked alone.

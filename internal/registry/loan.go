@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -68,14 +69,22 @@ func (r *Region) revoke() (err error) {
 		family := append(parts, r)
 		r.awaitIdle(family)
 		for _, member := range family {
-			for _, b := range member.borrowedBy() {
-				b.Evict()
-			}
+			member.evict()
+			member.evict() // the stragglers that those connections have left behind
 		}
-		err = r.deregister(func(mr.Registrar) bool { return true })
+		err = errors.Join(r.detachErr, r.deregister(func(mr.Registrar) bool { return true }))
+		if r.shared != nil {
+			r.shared.CloseFile()
+		}
 		r.table.remove(r)
 	})
 	return err
+}
+
+func (r *Region) evict() {
+	for _, b := range r.borrowedBy() {
+		b.Evict()
+	}
 }
 
 // recall refuses new loans, and asks for those that are out.

@@ -25,7 +25,7 @@ func (r *Region) Parent() (parent *Region, offset int) {
 
 // NewPart implements [opaque.Backing].
 func (r *Region) NewPart(offset, length int) opaque.Part {
-	p := r.table.describe(slice(r.memory, offset, length), r.access)
+	p := r.table.describe(slice(r.memory, offset, length), r.access, r.id&mappableBit)
 	p.parent, p.offset, p.changed = r, offset, r.changed
 	r.mu.Lock()
 	defer r.mu.Unlock()

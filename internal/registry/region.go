@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/opaque"
+	"github.com/weft/weft/internal/pages"
 	"github.com/weft/weft/mr"
 )
 
@@ -24,6 +25,10 @@ type Region struct {
 	size   int
 	free   func() error // gives the memory back; nil if it is the caller's
 	part
+
+	shared    *pages.Shared // nil unless it is mappable and no part
+	doomed    atomic.Bool   // Close has been called
+	detachErr error         // belongs to revoke
 
 	holds   counter // local operations; the memory is freed when the last one leaves a closed region
 	keyUses counter // device operations that carry one of the registrations' keys
@@ -59,6 +64,9 @@ func (r *Region) Bytes() []byte {
 	}
 	return r.memory.Host
 }
+
+// ID returns the name that the region has in handles.
+func (r *Region) ID() ID { return r.id }
 
 // Len returns the size of the region in bytes.
 func (r *Region) Len() int { return r.size }
@@ -99,6 +107,7 @@ func (r *Region) Release() {
 func (r *Region) Close() error {
 	var err error
 	r.closeOnce.Do(func() {
+		r.doomed.Store(true)
 		err = r.revoke()
 		if r.holds.close() {
 			err = errors.Join(err, r.freeMemory())

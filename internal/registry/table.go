@@ -22,6 +22,7 @@ import (
 type Table struct {
 	owner   Owner
 	devices []mr.Registrar
+	sharing bool
 	index   index // host regions by address; kept only where devices could use it
 
 	mu      sync.RWMutex
@@ -76,16 +77,24 @@ func (t *Table) Register(buf []byte, access mr.Access) (*Region, error) {
 
 // newRegion returns a region that is not yet in the table, so that its maker can set free.
 func (t *Table) newRegion(m mr.Memory, access mr.Access) (*Region, error) {
-	if !(mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic).Allows(access) {
-		return nil, fmt.Errorf("unknown access rights %#x: combine RemoteRead, RemoteWrite and RemoteAtomic", uint8(access))
+	if err := checkRights(access); err != nil {
+		return nil, err
 	}
-	r := t.describe(m, access)
+	r := t.describe(m, access, 0)
 	r.changed = make(chan struct{}, 1)
 	return r, nil
 }
 
-func (t *Table) describe(m mr.Memory, access mr.Access) *Region {
-	r := &Region{table: t, id: ID(randomWord()), access: access, memory: m}
+func checkRights(access mr.Access) error {
+	if !(mr.RemoteRead | mr.RemoteWrite | mr.RemoteAtomic).Allows(access) {
+		return fmt.Errorf("unknown access rights %#x: combine RemoteRead, RemoteWrite and RemoteAtomic", uint8(access))
+	}
+	return nil
+}
+
+// describe gives the region an ID that is random but for mappable, which is mappableBit or zero.
+func (t *Table) describe(m mr.Memory, access mr.Access, mappable ID) *Region {
+	r := &Region{table: t, id: ID(randomWord())&^mappableBit | mappable, access: access, memory: m}
 	r.start, r.size = address(m.Host), len(m.Host)
 	if m.GPU != nil {
 		r.start, r.size = m.GPU.Addr, m.GPU.Len

@@ -89,6 +89,7 @@ var meetOtherUsers = harness.NewStep(func(s *Side) {
 	worksBothWays(s, far)
 	s.Host = "127.0.0.1"
 	worksBothWays(s, near)
+	require.False(s, isMapped(s, near.Alloc(mib, harness.Everything, 1)))
 })
 
 func usersMayDiffer(t *Test) {

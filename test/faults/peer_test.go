@@ -69,6 +69,7 @@ func restartedPeerIsAnother(t *Test) {
 	successor.Open(Config{})
 	peer.Kill()
 	listenAt.On(successor, addr)
+	awaitPeers(t.Side, 0) // until then a Put into a mapping succeeds
 
 	conn, fresh := t.Connect(successor), successor.Alloc(stale.Len(), harness.Everything, 1)
 	require.ErrorIs(t, conn.Put(t.Ctx, stale, buf), mr.ErrAccess)
@@ -99,7 +100,7 @@ func frozenPeerStallsNobody(t *Test) {
 	require.NoError(t, put(), "a short pause is survived")
 	peer.Holds(whole, buf)
 
-	whole = peer.Alloc(8*mib, harness.Everything, 1) // a card could reach the first without its owner
+	whole = peer.Alloc(8*mib, harness.Everything, 1) // a card or a mapping could reach the first without its owner
 	peer.Stop()
 	stopped := time.Now()
 	put = harness.Go(func() error { return conn.Put(t.Ctx, whole, buf) })

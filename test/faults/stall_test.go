@@ -68,7 +68,7 @@ func interrupt(t *Test, peer *harness.Peer, buf []byte, call func(context.Contex
 func cancelledGetLeavesItsBuffer(t *Test) {
 	defer bystander(t.Side, patient)()
 	_, peer := t.Pair(patient)
-	whole := peer.Alloc(bulk, mr.RemoteRead, 1)
+	whole := peer.Register(bulk, mr.RemoteRead, 1) // so that it is served
 	plain, registered := make([]byte, bulk), t.Alloc(bulk, mr.Local).Bytes()
 	_ = interrupt(t, peer, plain, func(ctx context.Context) error { return t.Conn.Get(ctx, plain, whole) })
 

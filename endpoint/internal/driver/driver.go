@@ -29,6 +29,8 @@ type Options struct {
 	Cache mr.CacheConfig
 	// PeerTimeout is the silence that a link should outlast, if its device can be told.
 	PeerTimeout time.Duration
+	// DisableMapping keeps a [Mapper] from mapping anything.
+	DisableMapping bool
 }
 
 // A Transport is one way to reach peers. Its methods are safe from any goroutine.

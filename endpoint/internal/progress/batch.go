@@ -94,6 +94,7 @@ func (b *Batch) Wait(ctx context.Context) error {
 	w, c := &b.call, b.call.conn
 	c.mu.Lock()
 	c.run(ctx, w)
+	c.keepUp()
 	err := c.proto.EndBatch(&w.Op, &b.list)
 	c.mu.Unlock()
 

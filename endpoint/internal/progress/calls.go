@@ -193,14 +193,25 @@ func (c *Conn) request(ctx context.Context, r *protocol.Request, remote *mr.Remo
 		return 0, c.refuse(protocol.CounterOf(r.Kind), err)
 	}
 	c.mu.Lock()
-	w := c.newCall()
-	c.proto.StartTransfer(&w.Op, r, remote)
-	if c.run(ctx, w); w.Err() == nil {
-		old = w.Old()
+	old, done, err := c.proto.TryTransfer(r, remote)
+	if !done {
+		w := c.newCall()
+		c.proto.StartTransfer(&w.Op, r, remote)
+		if c.run(ctx, w); w.Err() == nil {
+			old = w.Old()
+		}
+		err = w.Err()
+		c.freeCall(w)
 	}
-	err = w.Err()
-	c.freeCall(w)
+	c.keepUp()
 	c.proto.Count(protocol.CounterOf(r.Kind), r.Size(), err)
 	c.mu.Unlock()
 	return old, err
+}
+
+// keepUp polls for a program that is counted on to, although its copies need no poll.
+func (c *Conn) keepUp() {
+	if c.cover >= bySpinner && c.proto.Mapping() && !c.attended() && c.poll(nil) {
+		c.leave()
+	}
 }

@@ -4,8 +4,8 @@
 //
 // A call that cannot finish at once becomes an [Op] (op.go), which later polls complete (poll.go). Outgoing
 // records are packed into frames (output.go), and incoming ones are dispatched (input.go) to the code for
-// messages (send.go, recv.go, arrival.go, offer.go, credit.go) or for one-sided work (transfer.go and
-// native.go at the initiator, serve.go at the target, payload.go for the bytes of both).
+// messages (send.go, recv.go, arrival.go, offer.go, credit.go) or for one-sided work (transfer.go,
+// native.go and mapped.go at the initiator, serve.go at the target, payload.go for the bytes of both).
 package protocol
 
 import (
@@ -68,6 +68,7 @@ type Conn struct {
 	offers
 	initiator
 	native
+	mapping
 	target
 	payloads
 	closer
@@ -81,6 +82,7 @@ func (c *Conn) Init(config Config) {
 	c.config, c.link, c.limits = config, config.Link, config.Link.Limits()
 	c.limit, c.granted = creditWindow, creditWindow
 	c.oneSided, c.stats.OneSided = c.link.(driver.OneSided)
+	c.mapper, _ = c.link.(driver.Mapper)
 	c.reclaimer, _ = c.link.(driver.Reclaimer)
 	c.retractor, _ = c.link.(driver.Retractor)
 }
@@ -107,7 +109,10 @@ func (c *Conn) end(cause error) {
 	for i := range c.stats.Rails {
 		c.stats.Rails[i].Up = false
 	}
-	c.closeErr = c.link.Close()
+	for _, g := range c.grants {
+		c.recallMapping(g)
+	}
+	c.closeErr, c.mapping = c.link.Close(), mapping{}
 	c.link, c.config.Link, c.oneSided, c.reclaimer, c.retractor = nil, nil, nil, nil, nil
 	c.closeStages()
 

@@ -55,7 +55,7 @@ func (c *Conn) Tick(t Timing) {
 	}
 	c.answerPing()
 	c.noticeDeadlock(t.Period, t.PeerTimeout/2)
-	if len(c.leases) > 0 {
+	if c.leases != nil {
 		c.pruneLeases()
 	}
 	c.restIfIdle()

@@ -20,6 +20,7 @@ type native struct {
 	oneSided  driver.OneSided // nil if the link is not
 	leases    map[uint64]*lease
 	lastLease *lease
+	kept      int           // leases at the last pruning
 	unleased  list.List[Op] // ops whose next piece waits for keys
 
 	transfers []driver.Transfer // not yet taken by the link
@@ -31,6 +32,8 @@ type native struct {
 type lease struct {
 	region          uint64
 	keys            driver.RemoteKeys // nil if the owner's CPU must serve the region
+	view            driver.View       // likewise
+	mapped          mr.Access         // what the view can do
 	size            int
 	access          mr.Access
 	flights         int
@@ -65,6 +68,8 @@ func (c *Conn) leaseOf(region uint64) *lease {
 	if l == nil {
 		if c.leases == nil {
 			c.leases = map[uint64]*lease{}
+		} else if c.mapper != nil && len(c.leases) > 2*c.kept+64 { // a pool's buffers come and go faster than ticks
+			c.pruneLeases()
 		}
 		l = &lease{region: region, asking: true}
 		c.leases[region] = l
@@ -78,15 +83,25 @@ func (c *Conn) onLease(region uint64) {
 	c.work++
 	var exposed []byte
 	args := wire.Args{region}
-	if g := c.grantOf(registry.ID(region)); g != nil && c.oneSided != nil {
-		var err error
-		if exposed, err = c.oneSided.Expose(g.whole.Region); err == nil {
-			g.leased, args = true, wire.Args{region, uint64(g.whole.Len()), uint64(g.access)}
-		} else {
-			exposed = nil
+	if g := c.grantOf(registry.ID(region)); g != nil {
+		if exposed = c.expose(g); exposed != nil {
+			args = wire.Args{region, uint64(g.whole.Len()), uint64(g.access)}
 		}
 	}
 	c.outbox = wire.Append(c.outbox, wire.Keys, &args, exposed)
+}
+
+// expose returns nil if the region must be served.
+func (c *Conn) expose(g *grant) []byte {
+	if c.oneSided == nil {
+		return c.exposeMapping(g)
+	}
+	exposed, err := c.oneSided.Expose(g.whole.Region)
+	if err != nil {
+		return nil
+	}
+	g.leased = true
+	return exposed
 }
 
 func (c *Conn) onKeys(region, size uint64, access mr.Access, exposed []byte) (err error) {
@@ -95,7 +110,12 @@ func (c *Conn) onKeys(region, size uint64, access mr.Access, exposed []byte) (er
 		return violation("keys that were not asked for")
 	}
 	if l.asking, l.size, l.access = false, int(min(size, math.MaxInt)), access; len(exposed) > 0 {
-		if l.keys, err = c.oneSided.Import(exposed); err != nil {
+		if c.oneSided != nil {
+			l.keys, err = c.oneSided.Import(exposed)
+		} else {
+			err = c.importMapping(l, exposed)
+		}
+		if err != nil {
 			return violation("%w", err)
 		}
 	}
@@ -129,10 +149,17 @@ func (c *Conn) onRevoked(region uint64) {
 	}
 }
 
-// pruneLeases forgets the regions that had no keys, since their owner will not say when they close.
+// pruneLeases forgets the regions that had no keys, since their owner will not say when they close,
+// and the mapped ones that it has recalled.
 func (c *Conn) pruneLeases() {
-	maps.DeleteFunc(c.leases, func(_ uint64, l *lease) bool { return !l.asking && l.keys == nil })
-	c.lastLease = nil
+	recalled := c.mapper != nil && c.mapper.Prune()
+	maps.DeleteFunc(c.leases, func(_ uint64, l *lease) bool {
+		if l.view != nil {
+			return recalled && l.view.Stale()
+		}
+		return !l.asking && l.keys == nil
+	})
+	c.lastLease, c.kept = nil, len(c.leases)
 }
 
 func (c *Conn) queueTransfer(seg *segment, l *lease) {

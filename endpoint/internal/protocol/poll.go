@@ -120,7 +120,7 @@ func (c *Conn) InMemory() bool { return c.limits.InMemory }
 
 // Transferring reports whether bulk data is on its way, so that news will follow soon.
 func (c *Conn) Transferring() bool {
-	return c.tail.kind != 0 || c.loans.Len()+c.large.segments+c.arrival.size+len(c.offering) > 0 || c.full
+	return c.tail.kind != 0 || c.loans.Len()+c.large.segments+c.mapped.segments+c.arrival.size+len(c.offering) > 0 || c.full
 }
 
 // Work grows with one-sided operations, on either side, and with large messages.

@@ -27,15 +27,16 @@ type target struct {
 }
 
 // A grant is a region on loan to this connection, from the peer's first use until the region
-// is closed. That way each operation on it needs no lock but the connection'c.
+// is closed. That way each operation on it needs no lock but the connection's.
 type grant struct {
-	id       registry.ID
-	whole    driver.Buffer
-	access   mr.Access
-	uses     int  // payloads on their way in or out
-	leased   bool // the peer has the device's keys
-	recalled bool
-	fragile  bool // its memory may fault
+	id        registry.ID
+	whole     driver.Buffer
+	access    mr.Access
+	uses      int  // payloads on their way in or out
+	leased    bool // the peer has the device's keys
+	recalled  bool
+	fragile   bool               // its memory may fault
+	straggler registry.Straggler // the peer's copy that was under way at the recall, if any
 }
 
 // A refusal is the target's verdict on an operation.
@@ -129,13 +130,21 @@ func (c *Conn) retire(g *grant) {
 		if c.lastGrant = nil; g.fragile {
 			c.fragile--
 		}
+		c.giveBack(g)
+	}
+}
+
+func (c *Conn) giveBack(g *grant) {
+	if g.straggler != nil {
+		g.whole.Region.ReturnAfter(c.config.Host, g.straggler)
+	} else {
 		g.whole.Region.Return(c.config.Host)
 	}
 }
 
 func (c *Conn) returnGrants() {
 	for _, g := range c.grants {
-		g.whole.Region.Return(c.config.Host)
+		c.giveBack(g)
 	}
 	c.grants, c.lastGrant = nil, nil
 }
@@ -149,7 +158,7 @@ func (c *Conn) Recall(id registry.ID) {
 		return
 	}
 	g.recalled = true
-	if g.leased {
+	if c.recallMapping(g); g.leased {
 		c.record(wire.Revoke, wire.Args{uint64(id)})
 	}
 	g.uses++
@@ -221,7 +230,7 @@ func (c *Conn) onGet(region, offset, size uint64) error {
 	return nil
 }
 
-// onAtomic runs on this CPU whatever the path, which is what makes it atomic among all peers.
+// onAtomic runs on a CPU of this host whatever the path, as mapped ones do, which is what makes it atomic among all peers.
 func (c *Conn) onAtomic(r *wire.Record) (err error) {
 	c.work++
 	g, word, verdict := c.reach(r.Args[0], r.Args[1], wordSize, mr.RemoteAtomic)
@@ -229,16 +238,17 @@ func (c *Conn) onAtomic(r *wire.Record) (err error) {
 		verdict = misaligned
 	}
 	var old uint64
+	operands := [2]uint64(r.Args[2:])
 	switch {
 	case verdict != granted:
 	case word.OnGPU():
-		old, err = applyOnGPU(r, word)
+		old, err = applyOnGPU(r.Kind, operands, word)
 	case g.fragile:
-		if surviveFaults(func() { old = apply(r, hostWord(word)) }) != nil {
+		if surviveFaults(func() { old = apply(r.Kind, operands, hostWord(word)) }) != nil {
 			verdict = faulted
 		}
 	default:
-		old = apply(r, hostWord(word))
+		old = apply(r.Kind, operands, hostWord(word))
 	}
 	c.record(wire.Word, wire.Args{uint64(verdict), old})
 	return err
@@ -248,12 +258,12 @@ func hostWord(word driver.Buffer) *uint64 {
 	return (*uint64)(unsafe.Pointer(unsafe.SliceData(word.Bytes())))
 }
 
-func apply(r *wire.Record, word *uint64) (old uint64) {
-	if r.Kind == wire.FetchAdd {
-		return atomic.AddUint64(word, r.Args[2]) - r.Args[2]
+func apply(kind wire.Kind, operands [2]uint64, word *uint64) (old uint64) {
+	if kind == wire.FetchAdd {
+		return atomic.AddUint64(word, operands[0]) - operands[0]
 	}
 	for {
-		if old = atomic.LoadUint64(word); old != r.Args[2] || atomic.CompareAndSwapUint64(word, old, r.Args[3]) {
+		if old = atomic.LoadUint64(word); old != operands[0] || atomic.CompareAndSwapUint64(word, old, operands[1]) {
 			return old
 		}
 	}
@@ -262,7 +272,7 @@ func apply(r *wire.Record, word *uint64) (old uint64) {
 // gpuAtomics makes a read and a write of GPU memory one step for all peers. Kernels do not take it.
 var gpuAtomics sync.Mutex
 
-func applyOnGPU(r *wire.Record, word driver.Buffer) (uint64, error) {
+func applyOnGPU(kind wire.Kind, operands [2]uint64, word driver.Buffer) (uint64, error) {
 	gpuAtomics.Lock()
 	defer gpuAtomics.Unlock()
 	var raw [wordSize]byte
@@ -270,7 +280,7 @@ func applyOnGPU(r *wire.Record, word driver.Buffer) (uint64, error) {
 		return 0, err
 	}
 	value := binary.NativeEndian.Uint64(raw[:])
-	old := apply(r, &value)
+	old := apply(kind, operands, &value)
 	if value == old {
 		return old, nil
 	}

@@ -47,6 +47,7 @@ type Stats struct {
 	Counters     [kindsCounted]Counter
 	CreditStalls uint64
 	Declined     uint64 // transfers that were copied: those that could not be registered, and small Gets into a GPU
+	Mapped       uint64 // bytes that went through a mapping of the peer's memory
 	// Bytes of GPU memory that a card moved, and that went through host buffers.
 	GPUDirect, GPUStaged uint64
 	Rails                []driver.RailState

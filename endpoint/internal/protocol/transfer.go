@@ -38,14 +38,14 @@ type segment struct {
 }
 
 // A lane takes ops in turn and bounds what they have in flight. Small ops have their own,
-// so that they do not wait for large ones.
+// so that they do not wait for large ones, and so have those on mappable regions, which need no answer.
 type lane struct {
 	ops             list.List[Op]
 	bytes, segments int
 }
 
 type initiator struct {
-	small, large lane
+	small, large, mapped lane
 	// Segments that await an answer, in the order in which the peer will give them.
 	puts, gets, atomics ring.Ring[segment]
 	putsDone            uint64
@@ -76,11 +76,13 @@ type Request struct {
 }
 
 // Size returns the bytes that it moves.
-func (r *Request) Size() int {
-	if r.Kind == wire.Put || r.Kind == wire.Get {
-		return r.Local.Len()
+func (r *Request) Size() int { return sizeOf(r.Kind, r.Local) }
+
+func sizeOf(kind wire.Kind, local driver.Buffer) int {
+	if kind == wire.FetchAdd || kind == wire.CompareSwap {
+		return wordSize
 	}
-	return wordSize
+	return local.Len()
 }
 
 // StartTransfer starts r on remote.
@@ -130,10 +132,14 @@ func rightFor(kind wire.Kind) mr.Access {
 }
 
 func (c *Conn) queuePieces(o *Op, size int) {
-	o.lane = &c.large
-	if size <= smallOp {
+	switch {
+	case c.suitsMapping(&o.pieces[0]):
+		o.lane = &c.mapped
+	case size <= smallOp:
 		o.lane = &c.small
 		c.smallOps++
+	default:
+		o.lane = &c.large
 	}
 	o.lane.ops.PushBack(&o.inLane, o)
 }
@@ -156,14 +162,14 @@ func (c *Conn) noticeChatter() {
 }
 
 func (c *Conn) hasPieces() bool {
-	return !c.small.ops.Empty() && c.open(&c.small) || !c.large.ops.Empty() && c.open(&c.large)
+	return !c.small.ops.Empty() && c.open(&c.small) || !c.large.ops.Empty() && c.open(&c.large) || !c.mapped.ops.Empty() && c.open(&c.mapped)
 }
 
-// issuePieces cuts pieces into segments until the lanes are full.
+// issuePieces cuts pieces into segments until the lanes are full. Copying fills none, so that has one turn.
 func (c *Conn) issuePieces() {
 	c.noticeChatter()
-	for _, l := range [...]*lane{&c.small, &c.large} {
-		for !l.ops.Empty() && c.open(l) {
+	for _, l := range [...]*lane{&c.small, &c.large, &c.mapped} {
+		for copied, work := c.stats.Mapped, c.work; !l.ops.Empty() && c.open(l) && (c.stats.Mapped == copied || c.work < work+turnSize); {
 			o := l.ops.First()
 			o.inLane.Unlink()
 			leased := true
@@ -191,6 +197,10 @@ func (c *Conn) issueSegment(o *Op) bool {
 			return false
 		} else if !keys.covers(p) {
 			keys = nil
+		}
+	} else if c.suitsMapping(p) {
+		if l := c.leaseOf(p.region); l.asking || c.copyPieces(o, l) {
+			return !l.asking
 		}
 	}
 	size := p.local.Len() - o.issued
@@ -284,6 +294,9 @@ func (c *Conn) onPutsDone(count uint64) error {
 	}
 	for ; c.putsDone < count; c.putsDone++ {
 		seg := c.puts.Pop()
+		if seg.op == nil {
+			c.orphans--
+		}
 		c.segmentEnded(&seg, seg.local.Len())
 	}
 	return nil
@@ -327,6 +340,8 @@ func (c *Conn) onWord(why refusal, old uint64) error {
 	seg := c.atomics.Pop()
 	if seg.refusal = why; seg.op != nil {
 		seg.op.operands[0] = old
+	} else {
+		c.orphans--
 	}
 	c.segmentEnded(&seg, 0)
 	return nil
@@ -346,7 +361,9 @@ func (c *Conn) withdrawPieces(o *Op) bool {
 		for i := range answers.Len() {
 			if seg := answers.At(i); seg.op == o {
 				seg.op = nil
-				o.pending--
+				if o.pending--; answers != &c.gets {
+					c.orphans++
+				}
 			}
 		}
 	}

@@ -21,6 +21,7 @@ type half struct {
 	socket  int // -1 if there is none; on the listener, the listening one until the dialer has come
 	memfd   int
 	segment *segment
+	consent consent
 }
 
 var errStranger = errors.New("the Unix socket's other end does not know the handshake's secret")
@@ -69,7 +70,7 @@ func (h *half) Connect(ctx context.Context, _ []byte) (driver.Link, error) {
 	if err := meet(ctx); err != nil {
 		return nil, err
 	}
-	l := newLink(h.socket, h.segment, h.side, h.secret)
+	l := newLink(h.socket, h.segment, h.side, h.secret, h.consent)
 	h.socket, h.segment = -1, nil
 	return l, nil
 }

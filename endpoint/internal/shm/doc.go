@@ -2,7 +2,8 @@
 //
 // Both map one sealed memfd, the segment, which has a ring for each direction. The dialer passes it
 // over a Unix socket, and that stays as the link's only descriptor: a byte on it wakes a side that
-// sleeps, and its end says that the peer has gone.
+// sleeps, and its end says that the peer has gone. It also carries the memfds of the regions that
+// one side lends (lend_linux.go) and the other maps (borrow_linux.go).
 //
 // No lock is shared. Whatever is read from the segment is read once and checked, so a peer that
 // stops or writes nonsense harms only its own link.

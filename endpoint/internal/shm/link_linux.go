@@ -1,7 +1,6 @@
 package shm
 
 import (
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -29,7 +28,11 @@ type link struct {
 	self, peer *sleeper
 
 	socket  waker.Socket
-	segment *segment
+	remains *remains // nil once closed
+
+	consent consent
+	lender
+	borrower
 }
 
 // streamRun is how many frames in a row make a stream, for which cells are fetched ahead. Between a
@@ -37,11 +40,15 @@ type link struct {
 const streamRun = 4
 
 // newLink takes over the socket and the segment.
-func newLink(socket int, s *segment, self side, secret driver.Secret) *link {
-	return &link{
+func newLink(socket int, s *segment, self side, secret driver.Secret, consent consent) *link {
+	l := &link{
 		in: reader{ring: s.ring(self.other(), secret)}, out: newWriter(s.ring(self, secret)),
-		self: &s.sleepers[self], peer: &s.sleepers[self.other()], socket: waker.Socket{FD: socket}, segment: s,
+		self: &s.sleepers[self], peer: &s.sleepers[self.other()], socket: waker.Socket{FD: socket},
+		remains: &remains{socket: socket, segment: s}, consent: consent,
 	}
+	l.lent, l.borrowed = &s.ledgers[self], &s.ledgers[self.other()]
+	l.remains.users.Store(1)
+	return l
 }
 
 func (l *link) Limits() driver.Limits {
@@ -102,17 +109,35 @@ func (l *link) ringDoorbell() {
 	_, _, _ = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(l.socket.FD), uintptr(unsafe.Pointer(&ring)), 1, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
 }
 
-// answerDoorbell empties the socket, and so learns whether the peer has gone.
-func (l *link) answerDoorbell() {
+// answerDoorbell reads the socket's rings as far as the first file, and so learns whether the peer has
+// gone. It reports whether there were any.
+func (l *link) answerDoorbell() bool {
 	var rings [64]byte
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(l.socket.FD), uintptr(unsafe.Pointer(&rings)), uintptr(len(rings)), unix.MSG_DONTWAIT, 0, 0)
-	switch {
-	case l.err != nil || errno == unix.EAGAIN || errno == unix.EINTR:
-	case n == 0 || errno == unix.ECONNRESET: // a reset means only that it left a ring unread
-		l.err = io.EOF
-	case errno != 0:
-		l.err = os.NewSyscallError("recvfrom", errno)
+	var control struct { // the kernel closes descriptors that do not fit
+		unix.Cmsghdr
+		fd int32
 	}
+	message := unix.Msghdr{Iov: &unix.Iovec{Base: &rings[0], Len: 64}, Iovlen: 1}
+	if l.consent == given {
+		message.Control = (*byte)(unsafe.Pointer(&control))
+		message.SetControllen(unix.CmsgLen(4))
+	}
+	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(l.socket.FD), uintptr(unsafe.Pointer(&message)), unix.MSG_DONTWAIT|unix.MSG_CMSG_CLOEXEC)
+	switch {
+	case errno == 0 && n > 0:
+		if message.Controllen > 0 && control.Type == unix.SCM_RIGHTS {
+			l.fileArrived(int(control.fd))
+		} else if message.Flags&unix.MSG_CTRUNC != 0 && l.consent == given {
+			l.fileArrived(-1)
+		}
+		return true
+	case l.err != nil || errno == unix.EAGAIN || errno == unix.EINTR:
+	case errno == 0 || errno == unix.ECONNRESET: // a reset means only that it left a ring unread
+		l.err = io.EOF
+	default:
+		l.err = os.NewSyscallError("recvmsg", errno)
+	}
+	return false
 }
 
 func (l *link) Poll() (status driver.Status) {
@@ -197,11 +222,15 @@ func (l *link) Rest() {
 }
 
 func (l *link) Close() error {
-	if l.segment == nil {
+	if l.remains == nil {
 		return nil
 	}
 	l.socket.Forget()
-	err := errors.Join(os.NewSyscallError("close", unix.Close(l.socket.FD)), l.segment.unmap())
-	l.err, l.ended, l.in, l.out, l.armed, l.refused, l.unflushed, l.segment = net.ErrClosed, true, reader{}, writer{}, false, 0, false, nil
+	l.unmapAll()
+	if l.remains.users.Load() > 1 { // the peer must hear of the end although the socket stays
+		_ = unix.Shutdown(l.socket.FD, unix.SHUT_WR) // it may have gone
+	}
+	err := l.remains.release()
+	l.err, l.ended, l.in, l.out, l.armed, l.refused, l.unflushed, l.remains = net.ErrClosed, true, reader{}, writer{}, false, 0, false, nil
 	return err
 }

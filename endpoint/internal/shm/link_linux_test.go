@@ -119,7 +119,7 @@ func TestFullLinkHearsOfClose(t *testing.T) {
 func resident(t *testing.T, l *link) int {
 	page := os.Getpagesize()
 	pages := make([]byte, (segmentSize+page-1)/page)
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(l.segment)), uintptr(segmentSize), uintptr(unsafe.Pointer(&pages[0])))
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(l.remains.segment)), uintptr(segmentSize), uintptr(unsafe.Pointer(&pages[0])))
 	require.Zero(t, errno)
 	return (len(pages) - bytes.Count(pages, []byte{0})) * page
 }
@@ -194,7 +194,7 @@ func TestScribblingPeer(t *testing.T) {
 		go func() {
 			defer close(done)
 			random := rand.New(rand.NewPCG(seed, 0))
-			words := unsafe.Slice((*uint32)(unsafe.Pointer(&far.segment.front)), unsafe.Sizeof(front{})/4)
+			words := unsafe.Slice((*uint32)(unsafe.Pointer(&far.remains.segment.front)), unsafe.Sizeof(front{})/4)
 			for range 20_000 {
 				if room := far.Reserve(1 + random.IntN(maxFrame)>>random.IntN(12)); room != nil {
 					far.Commit(1+random.IntN(len(room)), driver.Buffer{})

@@ -11,14 +11,16 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/pages"
 )
 
 // A segment is the memory that the two ends of a link share. Each array is indexed by side: a ring
 // by its writer's. Pages come into being when they are first touched.
 type segment struct {
 	front
-	_    [largestPage - unsafe.Sizeof(front{})]byte // so that a bulk area is whole pages
-	bulk [2][bulkSize]byte
+	_       [largestPage - unsafe.Sizeof(front{})]byte // so that a bulk area is whole pages
+	bulk    [2][bulkSize]byte
+	ledgers [2]ledger // by the regions' owner
 	// This keeps the size from being a multiple of a huge page. So a file of that size is not on
 	// hugetlbfs, where touching a page can raise SIGBUS.
 	_ [lineSize]byte
@@ -67,19 +69,12 @@ func (s *segment) ring(writer side, secret driver.Secret) ring {
 
 // createSegment returns a memfd whose size nobody can change.
 func createSegment() (int, error) {
-	const name, flags = "weft-shm", unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
-	fd, err := unix.MemfdCreate(name, flags|unix.MFD_NOEXEC_SEAL)
-	if err == unix.EINVAL { // before Linux 6.3
-		fd, err = unix.MemfdCreate(name, flags)
-	}
+	fd, err := pages.CreateFile("weft-shm", segmentSize)
 	if err != nil {
-		return -1, fmt.Errorf("create shared memory: %w", os.NewSyscallError("memfd_create", err))
+		return -1, fmt.Errorf("create shared memory: %w", err)
 	}
-	if err = unix.Ftruncate(fd, int64(segmentSize)); err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
-	}
-	if err != nil {
-		return -1, errors.Join(fmt.Errorf("size and seal shared memory: %w", err), unix.Close(fd))
+	if err := pages.Seal(fd, true); err != nil {
+		return -1, errors.Join(fmt.Errorf("create shared memory: %w", err), unix.Close(fd))
 	}
 	return fd, nil
 }

@@ -15,11 +15,14 @@ import (
 const (
 	deviceName = "shm"
 	// version changes with the segment's layout.
-	version = 1
+	version = 2
 )
 
 // A transport is also its only device.
-type transport struct{ info driver.Info }
+type transport struct {
+	info    driver.Info
+	consent consent
+}
 
 // Open returns the transport, or the reason why it cannot work here.
 func Open(options driver.Options) (driver.Transport, error) {
@@ -41,7 +44,11 @@ func Open(options driver.Options) (driver.Transport, error) {
 	_ = unix.Close(probe) // holds no data
 	sweep()
 	host := sha256.Sum256(bytes.TrimSpace(boot))
-	return &transport{driver.Info{
+	consent := undecided
+	if options.DisableMapping {
+		consent = withheld
+	}
+	return &transport{consent: consent, info: driver.Info{
 		Name: deviceName, NUMA: -1, Standalone: true,
 		Detail:  fmt.Sprintf("shared memory, network namespace %d", network.Ino),
 		Dialect: fmt.Sprintf("version %d on host %x", version, host[:8]),
@@ -56,7 +63,7 @@ func (t *transport) Info() driver.Info { return t.info }
 
 func (t *transport) Prepare(setup driver.Setup) (driver.Pending, error) {
 	sameNetwork := setup.Peer.Detail == t.info.Detail
-	h := &half{secret: setup.Secret, place: placeOf(setup.Secret, sameNetwork), socket: -1, memfd: -1}
+	h := &half{consent: t.consent, secret: setup.Secret, place: placeOf(setup.Secret, sameNetwork), socket: -1, memfd: -1}
 	prepare := h.prepareDialer
 	if !setup.Dialer {
 		h.side, prepare = listener, h.prepareListener

@@ -18,6 +18,8 @@ const (
 	ShmFolder = "/dev/shm"
 	// ShmMapping is how /proc names the memory of a connection over shm.
 	ShmMapping = "/memfd:weft-shm"
+	// RegionMapping is how it names that of a region which peers can map.
+	RegionMapping = "/memfd:weft-region"
 )
 
 var notIsolated error

@@ -53,7 +53,7 @@ func held() []string {
 	things := append(Goroutines(), Descriptors()...)
 	maps, _ := os.ReadFile("/proc/self/maps")
 	for line := range strings.Lines(string(maps)) {
-		if strings.Contains(line, ShmFolder+"/") || strings.Contains(line, ShmMapping) {
+		if strings.Contains(line, ShmFolder+"/") || strings.Contains(line, ShmMapping) || strings.Contains(line, RegionMapping) {
 			things = append(things, "mapping "+line)
 		}
 	}

@@ -66,6 +66,7 @@ type Config struct {
 	RequireRDMA         bool
 	PeerTimeout         time.Duration
 	EarlyBytes          int
+	DisableMapping      bool
 }
 
 // Impatient is for tests that wait for PeerTimeout. Half of it must do for connecting on a loaded machine.
@@ -81,6 +82,7 @@ func (s *Side) Expand(c Config) endpoint.Config {
 	}
 	return endpoint.Config{
 		Transports: c.Transports, Devices: c.Devices, RequireRDMA: c.RequireRDMA, PeerTimeout: c.PeerTimeout, EarlyBytes: c.EarlyBytes,
+		DisableMapping: c.DisableMapping,
 	}
 }
 

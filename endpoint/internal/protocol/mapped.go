@@ -1,0 +1,144 @@
+package protocol
+
+import (
+	"unsafe"
+
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
+	"github.com/weft/weft/mr"
+)
+
+// mapping does puts, gets and atomics with this CPU, on regions of the peer that the link has mapped.
+// A mapping is leased as a card's keys are. Whatever one cannot do is served, and so refused, by the owner.
+type mapping struct {
+	mapper driver.Mapper // nil if the link is none
+	// orphans counts the served puts and atomics that were cancelled and may yet land. Nothing may overtake them.
+	orphans int
+}
+
+func (c *Conn) maps(region registry.ID) bool {
+	return region.Mappable() && c.mapper != nil && c.mapper.Maps()
+}
+
+func (c *Conn) suitsMapping(p *piece) bool {
+	return p.kind != wire.Pull && c.maps(registry.ID(p.region)) && !p.local.OnGPU()
+}
+
+// Mapping reports whether operations may be finishing with no poll.
+func (c *Conn) Mapping() bool { return c.stats.Mapped > 0 }
+
+// shows reports whether the mapping may do such an operation.
+func (l *lease) shows(kind wire.Kind, offset uint64, size int) bool {
+	return l.view != nil && l.mapped.Allows(rightFor(kind)) && inside(offset, uint64(size), l.size)
+}
+
+// TryTransfer does r at once if it is small and its region is mapped. Otherwise it does nothing, and StartTransfer must follow.
+func (c *Conn) TryTransfer(r *Request, remote *mr.Remote) (old uint64, done bool, err error) {
+	size := r.Size()
+	if c.leases == nil || size > smallOp || c.orphans > 0 || c.sendErr != nil || r.Local.OnGPU() {
+		return 0, false, nil
+	}
+	region, offset, err := c.locate(r.Kind, remote, r.Local, size)
+	if err != nil || !c.maps(region) {
+		return 0, false, nil
+	}
+	l := c.leaseOf(uint64(region))
+	if !l.shows(r.Kind, uint64(offset), size) {
+		return 0, false, nil
+	}
+	memory := l.view.Enter()
+	if memory == nil {
+		return 0, false, nil
+	}
+	old, verdict := c.operate(r.Kind, memory[offset:][:size], r.Local.Bytes(), r.Operands)
+	if !l.view.Leave() {
+		verdict = noRegion
+	}
+	if verdict != granted {
+		return 0, true, verdict.err()
+	}
+	return old, true, nil
+}
+
+// operate does one operation on the peer's memory.
+func (c *Conn) operate(kind wire.Kind, remote, local []byte, operands [2]uint64) (old uint64, _ refusal) {
+	switch size := uint64(len(remote)); kind {
+	case wire.Put:
+		bulk.Copy(remote, local)
+		c.bytesOut += size
+	case wire.Get:
+		bulk.Copy(local, remote)
+		c.bytesIn += size
+	default:
+		word := unsafe.Pointer(unsafe.SliceData(remote))
+		if uintptr(word)%wordSize != 0 {
+			return 0, misaligned
+		}
+		old = apply(kind, operands, (*uint64)(word))
+	}
+	c.stats.Mapped += uint64(len(remote))
+	return old, granted
+}
+
+func (p *piece) size() int { return sizeOf(p.kind, p.local) }
+
+func (l *lease) showsPiece(p *piece) bool {
+	return p.region == l.region && l.shows(p.kind, p.offset, p.size()) && !p.local.OnGPU()
+}
+
+// copyPieces does a turn's worth of the next pieces of o, as far as l shows them. It reports whether there were any.
+func (c *Conn) copyPieces(o *Op, l *lease) bool {
+	first := &o.pieces[o.nextPiece]
+	if c.orphans > 0 || !l.showsPiece(first) {
+		return false
+	}
+	memory := l.view.Enter()
+	if memory == nil {
+		return false
+	}
+	for turnEnds := c.work + turnSize; c.work < turnEnds && o.nextPiece < len(o.pieces) && l.showsPiece(&o.pieces[o.nextPiece]); {
+		p := &o.pieces[o.nextPiece]
+		size := min(p.size()-o.issued, turnSize)
+		old, verdict := c.operate(p.kind, memory[int(p.offset)+o.issued:][:size], p.local.Bytes()[o.issued:], o.operands)
+		if o.operands[0] = old; verdict != granted {
+			o.fail(p.index, verdict.err())
+		}
+		c.work += cost(size)
+		if o.issued += size; o.issued == p.size() {
+			o.nextPiece, o.issued = o.nextPiece+1, 0
+		}
+	}
+	if !l.view.Leave() {
+		o.fail(first.index, noRegion.err())
+	}
+	c.advance(o)
+	return true
+}
+
+// exposeMapping returns what the peer needs to map the region of g, or nil.
+func (c *Conn) exposeMapping(g *grant) []byte {
+	// The parent's recall is what makes the peer unmap it.
+	if whole, _ := g.whole.Region.Parent(); !c.maps(g.id) || c.grantOf(whole.ID()) == nil {
+		return nil
+	}
+	return c.mapper.Expose(g.whole.Region)
+}
+
+func (c *Conn) importMapping(l *lease, exposed []byte) (err error) {
+	if l.view, err = c.mapper.Import(exposed, l.size); l.view == nil {
+		return err
+	}
+	if l.mapped = l.access; !l.view.Writable() {
+		l.mapped &= mr.RemoteRead
+	}
+	return nil
+}
+
+// recallMapping keeps the peer from beginning another copy on the region of g.
+func (c *Conn) recallMapping(g *grant) {
+	if c.mapper != nil && g.straggler == nil {
+		g.straggler = c.mapper.Recall(g.whole.Region)
+	}
+}

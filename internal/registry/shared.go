@@ -1,0 +1,49 @@
+package registry
+
+import (
+	"errors"
+
+	"github.com/weft/weft/internal/pages"
+	"github.com/weft/weft/mr"
+)
+
+// minShared is the least region that is worth a descriptor and a peer's mapping.
+const minShared = 64 << 10
+
+// mappableBit is in a handle, so that peers need not ask about other regions.
+const mappableBit ID = 2
+
+// Mappable reports whether a peer on this host may be able to map the region.
+func (id ID) Mappable() bool { return id&mappableBit != 0 }
+
+// ShareMemory makes Alloc use memory that peers on this host can map. It precedes all other calls.
+func (t *Table) ShareMemory() { t.sharing = true }
+
+// share returns nil if such a region is not to be mapped. A mapping can always be read.
+func (t *Table) share(size int, access mr.Access) *pages.Shared {
+	if !t.sharing || size < minShared || !access.Allows(mr.RemoteRead) {
+		return nil
+	}
+	return pages.Share(size, access.Allows(mr.RemoteWrite))
+}
+
+// File returns the sealed memfd of a mappable region that is no part. It stays open while the region is on loan.
+func (r *Region) File() int { return r.shared.File() }
+
+// Populate implements [opaque.Backing].
+func (r *Region) Populate(size int) {
+	if r.shared != nil && r.Hold() {
+		r.shared.Populate(size)
+		r.Release()
+	}
+}
+
+// detach puts r out of the reach of mappings. It is called from within the revoke of r or of its parent.
+func (r *Region) detach() {
+	whole, offset := r.Parent()
+	length := r.size
+	if whole.doomed.Load() && whole.holds.idle() { // nobody will read it again
+		offset, length = 0, 0
+	}
+	whole.detachErr = errors.Join(whole.detachErr, whole.shared.Detach(offset, length))
+}
