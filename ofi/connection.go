@@ -21,6 +21,9 @@ var (
 )
 
 func (e *Endpoint) whyNotConnected() error {
+	if e.gate.Closed() {
+		return ErrClosed
+	}
 	switch e.phase.Load() {
 	case unconnected:
 		return errNotConnected
@@ -116,6 +119,7 @@ func (e *Endpoint) Shutdown() error {
 		if e.info.Type != MSG || e.phase.Load() == unconnected {
 			return errNotConnected
 		}
+		e.note(EventShutdown)
 		return e.events.locked(func() error { return e.exclusively(e.native.Shutdown) })
 	})
 }

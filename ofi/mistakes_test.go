@@ -36,6 +36,13 @@ func testEarlySend(t *testing.T, q Query) {
 		server.expect(OpRecv, 1)
 		client.event(EventConnected)
 	})
+	t.Run("given up", func(t *testing.T) {
+		client, _, _ := dial(t, q, "")
+		_ = client.Shutdown() // not every provider can yet
+		requireRefused(t, client, syscall.ENOTCONN)
+		require.NoError(t, client.Close())
+		require.ErrorIs(t, client.Inject(nil, 0), ErrClosed)
+	})
 	t.Run("rejected", func(t *testing.T) {
 		client, _, request := dial(t, q, "")
 		require.NoError(t, request.Request.Reject(nil))

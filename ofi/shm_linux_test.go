@@ -21,9 +21,9 @@ import (
 
 var shm = Query{Provider: "shm", Caps: CapMsg | CapRMA | CapSource}
 
-// newName returns a name, and checks that no file of it outlasts the test.
+// newName returns a name of the greatest length, and checks that no file of it outlasts the test.
 func newName(t *testing.T) Address {
-	file := fmt.Sprintf("weft-ofi-test-%x", rand.Uint64())
+	file := fmt.Sprintf("weft-ofi-test-%0*x", maxShmName-len("weft-ofi-test-"), rand.Uint64())
 	t.Cleanup(func() {
 		left, err := filepath.Glob(shmFolder + file + "*")
 		require.NoError(t, err)
