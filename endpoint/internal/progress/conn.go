@@ -136,7 +136,7 @@ const fetchDelay = 2 * time.Millisecond
 func (c *Conn) fetchSoon() {
 	if !c.fetchDue {
 		c.fetchDue = true
-		setTimer(&c.fetchTimer, fetchDelay, c.fetch)
+		setTimer(&c.fetchTimer, fetchDelay, c, (*Conn).fetch)
 	}
 }
 

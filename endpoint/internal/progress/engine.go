@@ -69,7 +69,7 @@ func (e *Engine) add(c *Conn) {
 	e.conns.PushBack(&c.inEngine, c)
 	if e.count++; !e.ticking {
 		e.ticking = true
-		setTimer(&e.ticker, e.period(), e.tick)
+		setTimer(&e.ticker, e.period(), e, (*Engine).tick)
 	}
 }
 
@@ -86,9 +86,10 @@ func (e *Engine) remove(c *Conn) {
 	e.pace.forget(c)
 }
 
-func setTimer(timer **time.Timer, d time.Duration, f func()) {
+// setTimer takes a method apart from its receiver, since binding them would allocate each time.
+func setTimer[T any](timer **time.Timer, d time.Duration, receiver *T, method func(*T)) {
 	if *timer == nil {
-		*timer = time.AfterFunc(d, f)
+		*timer = time.AfterFunc(d, func() { method(receiver) })
 	} else {
 		(*timer).Reset(d)
 	}

@@ -36,7 +36,7 @@ func (e *Engine) list(c *Conn) {
 	s.conns = append(s.conns, c)
 	if s.version.Add(1); !s.due {
 		s.due = true
-		setTimer(&s.timer, sweepPeriod, e.sweepNow)
+		setTimer(&s.timer, sweepPeriod, e, (*Engine).sweepNow)
 	}
 }
 
