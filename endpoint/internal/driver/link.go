@@ -99,6 +99,8 @@ type Reclaimer interface {
 type Retractor interface {
 	// Unsent reports whether that byte of a pending frame has yet to leave, and so may be changed.
 	Unsent(b *byte) bool
+	// Partial returns what has come of a frame that is not yet whole. It is valid until the next Poll.
+	Partial() []byte
 }
 
 // A Finisher is a link that can take a few more bytes although it is full.

@@ -59,6 +59,19 @@ func (c *Conn) read(until *Op) (read bool, err error) {
 	return read, nil
 }
 
+// readPartial takes the whole records of a frame whose sender exited before all of it had left.
+func (c *Conn) readPartial() {
+	if c.retractor == nil {
+		return
+	}
+	for r, rest := &c.current, c.retractor.Partial(); len(rest) > 0; {
+		var err error
+		if rest, err = r.Parse(rest); err != nil || r.Tail || c.handle(r) != nil || c.stalled {
+			return
+		}
+	}
+}
+
 func (c *Conn) nextFrame() bool {
 	frame := c.link.Next()
 	if len(frame) == 0 {

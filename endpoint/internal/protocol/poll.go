@@ -68,7 +68,8 @@ func (c *Conn) takeIn(until *Op, status driver.Status) (heard bool, err error) {
 			return false, err
 		}
 	}
-	if read, err = c.read(until); err == nil && !c.unread {
+	if read, err = c.read(until); err == nil && !c.unread && status.Err != nil {
+		c.readPartial()
 		err = status.Err
 	}
 	return status.Moved || settled || read, err

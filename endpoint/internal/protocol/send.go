@@ -261,9 +261,13 @@ func (c *Conn) withdrawSends(o *Op, failed bool) bool {
 		c.closeOffer(o)
 	}
 	failed = failed || o.nextSend < len(o.sends)
-	if o.inLeaving.Linked() && !c.Sent(o.last) && (failed || !o.mayRetract() || c.retract(o.last)) {
+	switch {
+	case !o.inLeaving.Linked() || c.Sent(o.last):
+	case failed || !o.mayRetract() || c.retract(o.last):
 		o.inLeaving.Unlink()
 		return true
+	case o.last.seal != nil: // it has left, though the rest of its frame has not: see readPartial
+		o.inLeaving.Unlink()
 	}
 	return failed
 }

@@ -84,6 +84,14 @@ func (in *inlet) Next() []byte {
 	return nil
 }
 
+// Partial is that of [driver.Retractor].
+func (in *inlet) Partial() []byte {
+	if in.frameEnd() <= in.end || in.end-in.start <= prefix {
+		return nil
+	}
+	return in.memory[in.start+prefix : in.end]
+}
+
 // Release is that of [driver.Link].
 func (in *inlet) Release(tail driver.Buffer) {
 	in.start, in.tail = in.frameEnd(), tail.Bytes()

@@ -162,6 +162,8 @@ func (l *link) MoveTail(to driver.Buffer) { l.inlet.MoveTail(to) }
 
 func (l *link) Unsent(b *byte) bool { return l.spool.Holds(b) }
 
+func (l *link) Partial() []byte { return l.inlet.Partial() }
+
 // MakeLastRoom lets the kernel's buffer grow. Where it is at its limit, the last packet in it mostly has room.
 func (l *link) MakeLastRoom() {
 	if l.written > smallBuffer {
