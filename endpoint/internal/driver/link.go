@@ -105,8 +105,14 @@ type Retractor interface {
 
 // A Finisher is a link that can take a few more bytes although it is full.
 type Finisher interface {
-	// MakeLastRoom comes before the small frame that ends the connection.
+	// MakeLastRoom comes before the small frame that ends the connection or its stream.
 	MakeLastRoom()
+}
+
+// A Gauged link knows how much it can take that would not stay pending.
+type Gauged interface {
+	// Takes returns how many of size bytes would leave with the next Flush. Zero acts as a refused Reserve.
+	Takes(size int) int
 }
 
 // A Metered link knows of progress that has not yet completed a frame or a tail.

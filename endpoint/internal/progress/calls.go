@@ -87,8 +87,14 @@ func (c *Conn) send(ctx context.Context, class wire.Kind, tag uint64, local driv
 func (c *Conn) CloseWrite() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.proto.CloseWrite()
-	c.proto.Push()
+	w := c.newCall()
+	err := c.proto.CloseWrite(&w.Op)
+	if c.proto.Push(); !w.Done() {
+		ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
+		defer cancel()
+		c.run(ctx, w)
+	}
+	c.freeCall(w)
 	c.leave()
 	return err
 }

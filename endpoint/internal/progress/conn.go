@@ -165,7 +165,7 @@ func (c *Conn) Close() (err error) {
 	return err
 }
 
-// leaveWait is how long Leave waits for a link that must hear from the peer's side before the
+// leaveWait is how long Leave and CloseWrite wait for a link that must hear from the peer's side before the
 // end has been sent.
 const leaveWait = 100 * time.Millisecond
 

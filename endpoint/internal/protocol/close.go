@@ -36,12 +36,16 @@ func (c *Conn) Close() bool {
 func (c *Conn) Leave() bool {
 	first := c.stopCalls()
 	if first && !c.Ended() {
-		if link, ok := c.link.(driver.Finisher); ok {
-			link.MakeLastRoom()
-		}
+		c.makeLastRoom()
 		c.sayBye()
 	}
 	return first
+}
+
+func (c *Conn) makeLastRoom() {
+	if link, ok := c.link.(driver.Finisher); ok {
+		link.MakeLastRoom()
+	}
 }
 
 func (c *Conn) stopCalls() bool {

@@ -55,6 +55,7 @@ type Conn struct {
 	limits    driver.Limits
 	reclaimer driver.Reclaimer // nil if the link is none
 	retractor driver.Retractor // likewise
+	gauged    driver.Gauged    // likewise
 
 	sendErr error // why nothing more can be started
 	recvErr error // why no more messages will arrive
@@ -85,6 +86,7 @@ func (c *Conn) Init(config Config) {
 	c.mapper, _ = c.link.(driver.Mapper)
 	c.reclaimer, _ = c.link.(driver.Reclaimer)
 	c.retractor, _ = c.link.(driver.Retractor)
+	c.gauged, _ = c.link.(driver.Gauged)
 }
 
 // Ended reports whether the link has been closed.
@@ -113,7 +115,7 @@ func (c *Conn) end(cause error) {
 		c.recallMapping(g)
 	}
 	c.closeErr, c.mapping = c.link.Close(), mapping{}
-	c.link, c.config.Link, c.oneSided, c.reclaimer, c.retractor = nil, nil, nil, nil, nil
+	c.link, c.config.Link, c.oneSided, c.reclaimer, c.retractor, c.gauged = nil, nil, nil, nil, nil, nil
 	c.closeStages()
 
 	c.cause = cause

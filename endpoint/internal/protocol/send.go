@@ -51,7 +51,7 @@ type Mark struct {
 
 // TrySend writes a small message if nothing makes it wait. Flush sends it.
 func (c *Conn) TrySend(class wire.Kind, tag uint64, p []byte) (_ Mark, ok bool) {
-	if !c.isOneRecord(len(p)) || c.sendErr != nil || !c.sendQueue.Empty() || class == wire.Stream && (c.streamClosed || len(p) == 0) {
+	if !c.isOneRecord(len(p)) || c.sendErr != nil || !c.sendQueue.Empty() || class == wire.Stream && (c.streamClosed || len(p) == 0 || c.streamRoom(len(p)) < len(p)) {
 		return Mark{}, false
 	}
 	seal, ok := c.writeMessage(class, tag, p, class != wire.Stream)
@@ -92,6 +92,15 @@ func (o *Op) Written() int {
 		return o.sends[0].local.Len()
 	}
 	return o.sent
+}
+
+// streamRoom returns how many of size bytes of the stream may be written now. What a write that timed out
+// has counted must outlast the process, and the stream's end must still fit behind it.
+func (c *Conn) streamRoom(size int) int {
+	if c.gauged == nil {
+		return size
+	}
+	return max(c.gauged.Takes(c.used+size)-c.used, 0)
 }
 
 func (c *Conn) isOneRecord(size int) bool { return size <= min(CopySize, c.limits.Frame-frameSlack) }
@@ -208,8 +217,8 @@ func (c *Conn) sendSome(o *Op) (ok bool) {
 	size := m.local.Len() - o.sent
 	switch {
 	case m.class == wire.Stream:
-		size = c.cut(min(size, StreamPart))
-		if !c.affords(size) || !c.carry(wire.Stream, nil, m.local.Slice(o.sent, size), loan{op: o}, false) {
+		size = c.cut(c.streamRoom(min(size, StreamPart)))
+		if size == 0 || !c.affords(size) || !c.carry(wire.Stream, nil, m.local.Slice(o.sent, size), loan{op: o}, false) {
 			return false
 		}
 		c.spent += cost(size)
@@ -281,13 +290,18 @@ func (c *Conn) retract(m Mark) bool {
 	return true
 }
 
-// CloseWrite ends the stream in this direction, behind what has been written.
-func (c *Conn) CloseWrite() error {
+// CloseWrite ends the stream in this direction, behind what has been written. Unless it fails,
+// o is done once the end has been sent. Stopping o withdraws nothing.
+func (c *Conn) CloseWrite(o *Op) error {
 	if c.sendErr != nil || c.streamClosed {
+		o.done = true
 		return c.sendErr
 	}
 	c.streamClosed = true
 	c.stopAll(errWriteClosed, func(o *Op) bool { return !o.receiving && o.class == wire.Stream })
+	c.makeLastRoom()
 	c.record(wire.StreamEnd, wire.Args{})
+	c.Flush()
+	c.AwaitSent(o, wire.Stream, 0, Mark{frame: c.frames + uint64(min(len(c.outbox), 1))})
 	return nil
 }

@@ -1,6 +1,10 @@
 package socket
 
-import "golang.org/x/sys/unix"
+import (
+	"math"
+
+	"golang.org/x/sys/unix"
+)
 
 func write(fd int, parts [][]byte) (int, unix.Errno) { return outcome(unix.Writev(fd, parts)) }
 
@@ -18,3 +22,6 @@ func outcome(n int, err error) (int, unix.Errno) {
 func unacknowledged(fd int) (int, error) {
 	return unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_NWRITE)
 }
+
+// sendRoom knows no limit, since no event could be asked for without filling the socket.
+func sendRoom(int) int { return math.MaxInt32 }

@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"math"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -46,4 +47,24 @@ func iovec(p []byte) unix.Iovec {
 func unacknowledged(fd int) (int, error) {
 	held, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
 	return int(held), err
+}
+
+// sendRoom returns how much the socket is sure to take. If that is zero, an event will say when it is writable.
+func sendRoom(fd int) int {
+	var memory [unix.SK_MEMINFO_VARS]uint32
+	size := uint32(unsafe.Sizeof(memory))
+	_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&memory)), uintptr(unsafe.Pointer(&size)), 0)
+	if errno != 0 {
+		return math.MaxInt32
+	}
+	queued := int(memory[unix.SK_MEMINFO_WMEM_QUEUED])
+	free := int(memory[unix.SK_MEMINFO_SNDBUF]) - queued
+	if free < queued/2 { // the kernel's own test, after which a poll asks for the event
+		writable := unix.PollFd{Fd: int32(fd), Events: unix.POLLOUT}
+		ready, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&writable)), 1, uintptr(unsafe.Pointer(&unix.Timespec{})), 0, 0, 0)
+		if ready == 0 && errno == 0 {
+			return 0
+		}
+	}
+	return max(free/2, packetCost) // packets take up to as much again as their bytes
 }

@@ -23,6 +23,8 @@ const (
 	readAhead = 16 << 10
 	// No socket is full with smallBuffer, and by default none may be set to more than maxSetBuffer.
 	smallBuffer, maxSetBuffer = 4 << 10, 400 << 10
+	// packetCost is what the kernel counts for a packet beside its bytes.
+	packetCost = 1 << 10
 )
 
 type link struct {
@@ -35,6 +37,8 @@ type link struct {
 	refused bool // a Reserve, since when the spool has not emptied
 	full    bool // the last write found the socket so
 	drained bool // the last Poll found it empty
+	cramped bool // the last Takes found it nearly full
+	room    int  // what the kernel is sure to take still
 
 	received, written, delivered uint64
 }
@@ -46,7 +50,7 @@ func newLink(conn *net.TCPConn) (driver.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &link{drained: true} // arming it for the first time shows what is there
+	l := &link{drained: true, room: smallBuffer} // arming it for the first time shows what is there
 	var dupErr error
 	err = raw.Control(func(fd uintptr) { l.socket.FD, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
 	if err = errors.Join(err, dupErr); err != nil {
@@ -66,7 +70,21 @@ func (l *link) Reserve(least int) []byte {
 	return room
 }
 
-func (l *link) Commit(size int, tail driver.Buffer) { l.spool.Commit(size, tail) }
+func (l *link) Commit(size int, tail driver.Buffer) {
+	l.spool.Commit(size, tail)
+	l.room = max(l.room-size-tail.Len()-packetCost, 0)
+}
+
+// Takes asks the kernel only when what it last said has been used up.
+func (l *link) Takes(size int) int {
+	if l.room < size {
+		if l.room = 0; l.Flush() {
+			l.room = sendRoom(l.socket.FD)
+		}
+	}
+	l.cramped = l.room == 0
+	return min(size, l.room)
+}
 
 func (l *link) Pending() int { return l.spool.frames }
 
@@ -140,7 +158,7 @@ func (l *link) Arm(w *waker.Waker) (quiet bool) {
 		return false
 	}
 	interest := waker.Readable
-	if l.spool.frames > 0 {
+	if l.spool.frames > 0 || l.cramped {
 		interest |= waker.Writable
 	}
 	l.inlet.Rest()
