@@ -119,7 +119,7 @@ func (c *Conn) watchControl() {
 // tick is called with the mutex held, and releases it.
 func (c *Conn) tick(timing protocol.Timing) {
 	defer c.mu.Unlock()
-	if c.proto.Suspect() { // whoever should poll may be starved of processor time
+	if c.proto.Suspect(timing) { // whoever should poll may be starved of processor time
 		c.poll(nil)
 	}
 	rested := c.proto.Rested()

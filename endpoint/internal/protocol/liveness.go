@@ -9,13 +9,16 @@ import (
 )
 
 // liveness finds a silent peer. Nobody speaks unasked: a side that has heard nothing for a while sends
-// a Ping, unless the peer has data of its to take, in which case taking it is the answer.
+// a Ping, unless the peer has a backlog of its data to take, in which case taking it is the answer.
 type liveness struct {
 	heard     bool // since the last tick
 	silence   time.Duration
 	unheeded  time.Duration // for which the peer has had a Ping or data, and has not reacted
 	pinged    bool
 	pongOwed  bool
+	pongLate  bool         // it was owed at the last tick too
+	pingedAt  uint64       // what had been received when the last Ping came
+	passedAt  uint64       // the next frame when a Ping was last left unanswered
 	meter     driver.Meter // as of the last tick
 	backlog   bool         // data was waiting then
 	idleSince uint64       // the connection's activity
@@ -31,8 +34,10 @@ type Timing struct {
 	PingAfter time.Duration
 }
 
-// Suspect reports whether the next tick may give the peer up, so that a poll should come first.
-func (c *Conn) Suspect() bool { return c.unheeded > 0 && !c.heard }
+// Suspect reports whether the next tick may ask the peer or give it up, so that a poll should come first.
+func (c *Conn) Suspect(t Timing) bool { return !c.heard && (c.unheeded > 0 || c.pingDue(t)) }
+
+func (c *Conn) pingDue(t Timing) bool { return c.silence+t.Period > t.PingAfter }
 
 // Tick does what takes time.
 func (c *Conn) Tick(t Timing) {
@@ -49,11 +54,14 @@ func (c *Conn) Tick(t Timing) {
 		c.Lose(fmt.Errorf("nothing heard for %v", c.silence))
 		return
 	}
-	if c.silence+t.Period > t.PingAfter && !c.pinged && !c.backlog && !c.saidBye {
+	if c.pingDue(t) && (!c.pinged || c.limits.Resets) && !c.backlog && !c.saidBye {
 		c.pinged = true
 		c.record(wire.Ping, wire.Args{c.received})
 	}
-	c.answerPing()
+	if c.pongLate {
+		c.answerPing()
+	}
+	c.pongLate = c.pongOwed
 	c.noticeDeadlock(t.Period, t.PeerTimeout/2)
 	if c.leases != nil {
 		c.pruneLeases()
@@ -61,31 +69,45 @@ func (c *Conn) Tick(t Timing) {
 	c.restIfIdle()
 }
 
+// A kernel takes a trickle of bytes whether or not its process runs. So on a link that counts bytes,
+// a backlog is deepBacklog of them, or more than some Pings that have waited for a whole tick.
+const deepBacklog, somePings = 16 << 10, 256
+
 // noticeProgress reports whether, since the last tick, part of a frame has come or the peer has taken
 // some of the data that was waiting for it.
 func (c *Conn) noticeProgress() bool {
-	now := driver.Meter{Sent: c.frames, Delivered: c.framesSent()}
+	before, backlog := c.meter, c.backlog
 	if metered, ok := c.link.(driver.Metered); ok {
-		now = metered.Meter()
+		c.meter = metered.Meter()
+		waiting := c.meter.Sent - c.meter.Delivered
+		c.backlog = waiting >= deepBacklog || waiting > somePings && c.meter.Delivered < before.Sent
+	} else {
+		c.meter = driver.Meter{Sent: c.frames, Delivered: c.framesSent()}
+		c.backlog = c.meter.Delivered < c.meter.Sent && (backlog || !c.pinged) // a Ping is no data
 	}
-	moved := now.Received != c.meter.Received || c.backlog && now.Delivered != c.meter.Delivered
-	// A Ping is no data, though it may be all that waits.
-	c.meter, c.backlog = now, now.Delivered < now.Sent && (c.backlog || !c.pinged)
-	return moved
+	return c.meter.Received != before.Received || backlog && c.meter.Delivered != before.Delivered
 }
 
 // onPing answers at once only where that cannot discard what its sender wrote next, and then exited.
 func (c *Conn) onPing() {
-	if c.pongOwed = true; !c.limits.Resets {
+	if c.pongOwed, c.pingedAt = true, c.received; !c.limits.Resets {
 		c.answerPing()
 	}
 }
 
+// answerPing passes over one that messages have followed on a link that resets. A sender that is still
+// there asks again, and then gets its answer.
 func (c *Conn) answerPing() {
-	if c.pongOwed {
-		c.pongOwed = false
-		c.record(wire.Pong, wire.Args{c.received})
+	if !c.pongOwed {
+		return
 	}
+	c.pongOwed, c.pongLate = false, false
+	followed := c.received != c.pingedAt || c.arrival.size > 0 || c.retractor != nil && len(c.retractor.Partial()) > 0
+	if c.limits.Resets && followed && c.passedAt != c.frames+1 {
+		c.passedAt = c.frames + 1
+		return
+	}
+	c.record(wire.Pong, wire.Args{c.received})
 }
 
 // restIfIdle gives memory back after a tick in which at most a Ping moved.
