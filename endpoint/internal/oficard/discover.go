@@ -36,6 +36,10 @@ type traits struct {
 	types    []ofi.EndpointType // in order of preference
 }
 
+// smallSend leaves a link no tails. On sockets a tail would show no progress until all of it had landed,
+// could not be taken back, and would have C touch memory that may fault.
+const smallSend = 16 << 10
+
 func traitsOf(provider string) traits {
 	connected, datagram := []ofi.EndpointType{ofi.MSG}, []ofi.EndpointType{ofi.RDM}
 	switch provider {
@@ -46,14 +50,14 @@ func traitsOf(provider string) traits {
 	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU
 		return traits{shmSwitch: "FI_EFA_ENABLE_SHM_TRANSFER", types: datagram}
 	case "sockets": // each of its listeners would cost two more threads
-		return traits{onSockets: true, types: datagram}
+		return traits{onSockets: true, maxSend: smallSend, types: datagram}
 	case "tcp", "net":
-		return traits{onSockets: true, stuckDescriptor: true, types: connected}
+		return traits{onSockets: true, stuckDescriptor: true, maxSend: smallSend, types: connected}
 	}
 	core, layer, _ := strings.Cut(provider, ";")
 	t := traits{onSockets: slices.Contains([]string{"tcp", "net", "udp"}, core), types: append(connected, datagram...)}
-	if layer == "ofi_rxm" { // it registers the buffer of a larger send, and keeps that for good if closed meanwhile
-		t.maxSend = 16 << 10
+	if t.onSockets || layer == "ofi_rxm" { // rxm registers the buffer of a larger send, and keeps that for good if closed meanwhile
+		t.maxSend = smallSend
 	}
 	return t
 }
