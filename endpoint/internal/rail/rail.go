@@ -72,13 +72,25 @@ type connection struct {
 	heard  bool // the peer has spoken here since the last tick
 	worked bool // a transfer has finished, which takes only the peer's card
 	missed int
+	read   uint64 // bytes that the link had received at the last tick, if it counts them
 }
 
 func (r *rail) explain(err error) error { return fmt.Errorf("rail %s: %w", r.info.Name, err) }
 
+// noticeBytes hears a rail that is too slow to bring a whole frame or part in a tick.
+func (r *rail) noticeBytes() {
+	if link, ok := r.link.(driver.Metered); ok {
+		read := link.Meter().Received
+		r.heard, r.read = r.heard || read != r.read, read
+	}
+}
+
 func (b *bond) tick() {
 	b.ticker.Reset(tickPeriod)
 	b.locality.tick()
+	for s := b.up; s != 0; s = s.rest() {
+		b.rails[s.first()].noticeBytes()
+	}
 	// If no rail was heard the peer is stopped or gone, which is for the caller to judge.
 	peerRuns := slices.ContainsFunc(b.rails, func(r *rail) bool { return r.heard })
 	for _, r := range b.rails {
