@@ -74,7 +74,9 @@ func (s *Stream) wrap(op string, err error) error {
 		if op == "read" {
 			errno = syscall.ECONNRESET
 		}
-		err = fmt.Errorf("%w: %w", err, errno)
+		if !errors.Is(err, errno) {
+			err = fmt.Errorf("%w: %w", err, errno)
+		}
 	}
 	return &net.OpError{Op: op, Net: "tcp", Source: s.conn.local, Addr: s.conn.remote, Err: &Error{Op: op, Err: err}}
 }
