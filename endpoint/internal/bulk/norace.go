@@ -2,6 +2,8 @@
 
 package bulk
 
+import "sync/atomic"
+
 // Reading tells the race detector that the caller reads p.
 func Reading([]byte) {}
 
@@ -10,3 +12,11 @@ func Sending() {}
 
 // Received tells it that what was sent, and has now been received, precedes what this goroutine does next.
 func Received() {}
+
+// Add is atomic.AddUint64 for memory that may fault.
+func Add(word *uint64, delta uint64) uint64 { return atomic.AddUint64(word, delta) }
+
+// CompareAndSwap is likewise atomic.CompareAndSwapUint64.
+func CompareAndSwap(word *uint64, want, next uint64) bool {
+	return atomic.CompareAndSwapUint64(word, want, next)
+}

@@ -18,3 +18,9 @@ func Sending() { runtime.RaceReleaseMerge(unsafe.Pointer(&links)) }
 
 // Received tells it that what was sent, and has now been received, precedes what this goroutine does next.
 func Received() { runtime.RaceAcquire(unsafe.Pointer(&links)) }
+
+// Add is atomic.AddUint64 for memory that may fault. The race detector's own would fault in C, which is fatal.
+func Add(word *uint64, delta uint64) uint64
+
+// CompareAndSwap is likewise atomic.CompareAndSwapUint64.
+func CompareAndSwap(word *uint64, want, next uint64) bool

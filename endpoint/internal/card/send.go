@@ -159,7 +159,11 @@ func (l *link) queueData() bool {
 		l.queueSend(f.slot, f.size, header{kind: kindFrame, offer: f.tail.route(), tailSize: uint32(f.tail.rest.Len())}, work{slot: f.slot, endsFrame: !f.tail.open()})
 	case route == chunked && len(out.free) > 0:
 		s := l.takeSlot()
-		size := bulk.Copy(l.area.bytes(s+headerSize, l.limits.Frame), out.tail.rest.Bytes())
+		var size int
+		if err := bulk.SurviveFaults(func() { size = bulk.Copy(l.area.bytes(s+headerSize, l.limits.Frame), out.tail.rest.Bytes()) }); err != nil {
+			l.fail(err)
+			return false
+		}
 		if out.tail.advance(size); !out.tail.open() {
 			out.tails--
 		}

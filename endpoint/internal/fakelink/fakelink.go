@@ -256,3 +256,6 @@ func (s socket) Unsent(b *byte) bool {
 		return uintptr(unsafe.Pointer(b))-uintptr(unsafe.Pointer(&p.frame[0])) < uintptr(len(p.frame))
 	})
 }
+
+// Partial finds nothing, since frames move whole.
+func (socket) Partial() []byte { return nil }

@@ -1,12 +1,12 @@
 package protocol
 
 import (
-	"fmt"
-	"runtime/debug"
+	"errors"
 	"unsafe"
 
 	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
 	"github.com/weft/weft/internal/registry"
 )
 
@@ -16,27 +16,9 @@ import (
 
 const pageSize = 4096
 
-type memoryFault interface{ Addr() uintptr }
-
-// surviveFaults runs f, and returns an error if it met a memory fault.
-func surviveFaults(f func()) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if failure := recover(); failure != nil {
-			fault, ok := failure.(memoryFault)
-			if !ok {
-				panic(failure)
-			}
-			err = fmt.Errorf("a region's memory at %#x faulted in the middle of its transfer", fault.Addr())
-		}
-	}()
-	f()
-	return nil
-}
-
 // faults reports whether some page of b cannot be read, or written.
 func faults(b driver.Buffer, write bool) bool {
-	return surviveFaults(func() { touch(b.Bytes(), write) }) != nil
+	return bulk.SurviveFaults(func() { touch(b.Bytes(), write) }) != nil
 }
 
 // touch loads one byte of each page, and perhaps stores it again.
@@ -50,8 +32,22 @@ func touch(p []byte, write bool) {
 	}
 }
 
+// errUnguarded starts a poll again under guard, when it meets the first Put to memory that may fault.
+var errUnguarded = errors.New("unguarded")
+
+// needsGuard reports whether r is that Put.
+func (c *Conn) needsGuard(r *wire.Record) bool {
+	if r.Kind != wire.Put || c.guarded {
+		return false
+	}
+	c.grantOf(registry.ID(r.Args[0]))
+	return c.fragile > 0
+}
+
 func (c *Conn) pollGuarded(until *Op) (moved bool) {
-	if err := surviveFaults(func() { moved = c.poll(until) }); err != nil {
+	c.guarded = true
+	defer func() { c.guarded = false }()
+	if err := bulk.SurviveFaults(func() { moved = c.poll(until) }); err != nil {
 		c.Lose(err)
 		return true
 	}
@@ -62,11 +58,28 @@ func (c *Conn) pollGuarded(until *Op) (moved bool) {
 func (c *Conn) emitGuarded() bool {
 	if c.fragile == 0 {
 		c.emitPayloads()
-	} else if err := surviveFaults(c.emitPayloads); err != nil {
+	} else if err := bulk.SurviveFaults(c.emitPayloads); err != nil {
 		c.Lose(err)
 		return false
 	}
 	return true
+}
+
+// applyFragile is apply for a word that may fault.
+func applyFragile(r *wire.Record, word *uint64) (old uint64, verdict refusal) {
+	err := bulk.SurviveFaults(func() {
+		if r.Kind == wire.FetchAdd {
+			old = bulk.Add(word, r.Args[2]) - r.Args[2]
+			return
+		}
+		for old = bulk.Add(word, 0); old == r.Args[2] && !bulk.CompareAndSwap(word, old, r.Args[3]); {
+			old = bulk.Add(word, 0)
+		}
+	})
+	if err != nil {
+		return 0, faulted
+	}
+	return old, granted
 }
 
 // isCallers reports whether a region's memory is the program's own, rather than from Alloc.

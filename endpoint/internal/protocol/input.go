@@ -36,6 +36,9 @@ func (c *Conn) read(until *Op) (read bool, err error) {
 		if err != nil {
 			return read, violation("%w", err)
 		}
+		if c.needsGuard(r) {
+			return read, errUnguarded
+		}
 		if err := c.handle(r); err != nil {
 			return read, err
 		}
@@ -66,7 +69,7 @@ func (c *Conn) readPartial() {
 	}
 	for r, rest := &c.current, c.retractor.Partial(); len(rest) > 0; {
 		var err error
-		if rest, err = r.Parse(rest); err != nil || r.Tail || c.handle(r) != nil || c.stalled {
+		if rest, err = r.Parse(rest); err != nil || r.Tail || c.needsGuard(r) || c.handle(r) != nil || c.stalled {
 			return
 		}
 	}

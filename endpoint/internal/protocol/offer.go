@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"sync"
@@ -246,7 +247,7 @@ func (c *Conn) divertPull(o *Op, m *message, askedForAll bool) bool {
 		c.tail.op, c.tail.staged = fetch, false
 		c.moveTail(room)
 	}
-	c.fault = err
+	c.fault = cmp.Or(c.fault, err)
 	c.store(m)
 	return true
 }

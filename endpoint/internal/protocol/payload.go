@@ -119,10 +119,14 @@ func (c *Conn) tailsSent(tails int) {
 
 // reclaimTails ends every loan at once, if the link can.
 func (c *Conn) reclaimTails() {
-	if c.reclaimer != nil && c.loans.Len() > 0 {
-		c.reclaimer.ReclaimTails()
-		c.tailsSent(c.loans.Len())
+	if c.reclaimer == nil || c.loans.Len() == 0 {
+		return
 	}
+	if err := bulk.SurviveFaults(c.reclaimer.ReclaimTails); err != nil {
+		c.fault = err
+		return
+	}
+	c.tailsSent(c.loans.Len())
 }
 
 // moveTail has the rest of the tail that is landing go to room. The link must be a Reclaimer.

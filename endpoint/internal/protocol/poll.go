@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 )
@@ -25,7 +26,11 @@ func (c *Conn) poll(until *Op) (moved bool) {
 	}
 	heard, err := c.hear(until)
 	if err = cmp.Or(c.fault, err); err != nil {
-		c.conclude(err)
+		if errors.Is(err, errUnguarded) {
+			c.pollGuarded(until)
+		} else {
+			c.conclude(err)
+		}
 		return true
 	}
 	if heard && c.HasOutput() {

@@ -20,7 +20,8 @@ import (
 type target struct {
 	grants    map[registry.ID]*grant
 	lastGrant *grant
-	fragile   int // grants whose memory may fault
+	fragile   int  // grants whose memory may fault
+	guarded   bool // this poll survives that
 
 	putsSeen, putsVisible, putsAcknowledged uint64
 	unacknowledged                          int // bytes of the puts seen since the last acknowledgement
@@ -175,7 +176,7 @@ func (c *Conn) Recall(id registry.ID) {
 		g.uses--
 	}
 	if g.uses > 1 {
-		c.fault = surviveFaults(c.reclaimTails)
+		c.reclaimTails()
 	}
 	c.unuse(g)
 }
@@ -244,9 +245,7 @@ func (c *Conn) onAtomic(r *wire.Record) (err error) {
 	case word.OnGPU():
 		old, err = applyOnGPU(r.Kind, operands, word)
 	case g.fragile:
-		if surviveFaults(func() { old = apply(r.Kind, operands, hostWord(word)) }) != nil {
-			verdict = faulted
-		}
+		old, verdict = applyFragile(r, hostWord(word))
 	default:
 		old = apply(r.Kind, operands, hostWord(word))
 	}
