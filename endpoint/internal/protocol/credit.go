@@ -115,4 +115,4 @@ func (c *Conn) relieve() {
 }
 
 // earlyRoom is the memory that more early messages may take.
-func (c *Conn) earlyRoom() int { return c.config.EarlyBytes - c.inbox.footprint - c.fetching }
+func (c *Conn) earlyRoom() int { return c.config.EarlyBytes - c.inbox.memory() - c.fetching }

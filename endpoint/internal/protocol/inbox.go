@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"math"
 	"slices"
 
 	"github.com/weft/weft/endpoint/internal/wire"
@@ -12,6 +13,7 @@ type inbox struct {
 	oldest    [wire.Stream + 1]*message // of a circle, by class
 	youngest  map[uint64]*message       // by tag
 	masks     []maskIndex
+	masked    bool // a receive may come to need one of them
 	tagged    int
 	arrivals  uint64
 	footprint int
@@ -30,6 +32,8 @@ type indexed struct{ tag, number uint64 }
 const (
 	longSearch = 32
 	maxMasks   = 4
+	// indexEntry is the memory that a message takes in a maskIndex.
+	indexEntry = 96
 )
 
 func matches(tag, want, ignore uint64) bool { return (tag^want)&^ignore == 0 }
@@ -132,8 +136,19 @@ func (in *inbox) rest() {
 	}
 }
 
+// memory is what the messages take, with their indexes.
+func (in *inbox) memory() int {
+	if !in.masked {
+		return in.footprint
+	}
+	return in.footprint + in.tagged*indexEntry*max(len(in.masks), 1)
+}
+
 // find returns the oldest message that matches.
 func (in *inbox) find(class wire.Kind, tag, ignore uint64) *message {
+	if ignore != 0 && ignore != math.MaxUint64 {
+		in.masked = true
+	}
 	oldest := in.oldest[class]
 	switch {
 	case oldest == nil || matches(oldest.tag, tag, ignore):
