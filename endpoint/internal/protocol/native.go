@@ -24,6 +24,7 @@ type native struct {
 	unleased  list.List[Op] // ops whose next piece waits for keys
 
 	transfers []driver.Transfer // not yet taken by the link
+	posted    bool              // some have been since it was last polled or armed
 	flights   []flight          // by transfer id
 	freeIDs   []uint32
 	results   []driver.Result
@@ -178,7 +179,7 @@ func (c *Conn) queueTransfer(seg *segment, l *lease) {
 func (c *Conn) postTransfers() {
 	left := copy(c.transfers, c.transfers[c.oneSided.Transfer(c.transfers):])
 	clear(c.transfers[left:])
-	c.transfers = c.transfers[:left]
+	c.transfers, c.posted = c.transfers[:left], true
 }
 
 func (c *Conn) finishTransfers() {

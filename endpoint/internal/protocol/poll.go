@@ -46,6 +46,7 @@ func (c *Conn) hear(until *Op) (heard bool, err error) {
 			return heard, err
 		}
 	}
+	c.posted = false
 	status := c.link.Poll()
 	if !status.Moved && status.Err == nil && !c.staging() {
 		return heard, nil
@@ -108,10 +109,10 @@ func (c *Conn) Push() bool {
 	return c.work != work
 }
 
-// HasOutput reports whether Push may have something to do. While it does, a connection that was
-// armed must be armed again.
+// HasOutput reports whether Push may have something to do, or the link has memory that it may have finished
+// with unasked. While it does, a connection that was armed must be armed again.
 func (c *Conn) HasOutput() bool {
-	return len(c.outbox)+c.used+c.outgoing.Len()+len(c.transfers) > 0 || c.unflushed || c.finOwed ||
+	return len(c.outbox)+c.used+c.outgoing.Len()+c.loans.Len()+len(c.transfers) > 0 || c.unflushed || c.posted || c.finOwed ||
 		!c.sendQueue.Empty() || !c.leaving.Empty() || c.hasPieces() || c.saidBye && !c.Ended()
 }
 
@@ -143,5 +144,6 @@ func (c *Conn) Arm() bool {
 	if c.HasOutput() && c.Push() || c.unread && !c.stalled || c.fault != nil {
 		return false
 	}
+	c.posted = false
 	return c.armStages() && (c.stalled || c.link.Arm(c.config.Waker))
 }
