@@ -65,6 +65,17 @@ var countAllocations = harness.NewStep(func(s *Side) {
 			note(0, err)
 		})
 	}
+	sender := conn.NewSender()
+	measure("a Sender's messages and RecvAppend", 64, func() {
+		for range 4 {
+			note(0, sender.Send(s.Ctx, plain[:64]))
+		}
+		note(0, sender.Flush(s.Ctx))
+		for range 4 {
+			_, err := conn.RecvAppend(s.Ctx, plain[:0])
+			note(0, err)
+		}
+	})
 	measure("FetchAdd", 8, func() { note(conn.FetchAdd(s.Ctx, whole, 1)) })
 	measure("CompareSwap", 8, func() { note(conn.CompareSwap(s.Ctx, whole, 1, 2)) })
 	measure("a batch, built each time,", 16*kib, func() {

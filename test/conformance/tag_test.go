@@ -4,11 +4,13 @@ package conformance
 
 import (
 	"context"
+	"encoding/binary"
 	"io"
 	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -16,7 +18,7 @@ import (
 	"github.com/weft/weft/test/internal/harness"
 )
 
-var tagTests = []func(*Test){tagsMatchByMask, taggedAndUntaggedStayApart, laterTagComesFirst, unreceivedMessagesAreNoticed}
+var tagTests = []func(*Test){tagsMatchByMask, taggedAndUntaggedStayApart, laterTagComesFirst, unreceivedMessagesAreNoticed, discardedRepliesWedgeNothing}
 
 func TestTags(t *testing.T)     { harness.OnHost(t, tagTests...) }
 func TestRDMATags(t *testing.T) { harness.OnCards(t, tagTests...) }
@@ -107,4 +109,56 @@ func unreceivedMessagesAreNoticed(t *Test) {
 		}
 		sent()
 	}
+}
+
+// answerEach sends a reply of the size that each request names, with its tag, until one has tag zero.
+var answerEach = harness.NewStep(func(s *Side) {
+	request, reply := make([]byte, 4), make([]byte, 3*mib)
+	for {
+		_, tag, err := s.Conn.RecvTagged(s.Ctx, 0, math.MaxUint64, request)
+		if require.NoError(s, err); tag == 0 {
+			return
+		}
+		require.NoError(s, s.Conn.SendTagged(s.Ctx, tag, Seed(tag).Fill(reply[:binary.LittleEndian.Uint32(request)])))
+	}
+})
+
+// The replies that are given up come to many times EarlyBytes.
+func discardedRepliesWedgeNothing(t *Test) {
+	config, requests := Config{EarlyBytes: mib}, harness.Scale(300, 100)
+	if harness.Long {
+		config, requests = Config{}, 3000
+	}
+	conn, peer := t.Pair(config)
+	answered := answerEach.Start(peer, None{})
+	request := func(tag uint64, size int) {
+		require.NoError(t, conn.SendTagged(t.Ctx, tag, binary.LittleEndian.AppendUint32(nil, uint32(size))))
+	}
+	buf := make([]byte, 3*mib)
+	for tag := uint64(1); tag <= uint64(requests); tag++ {
+		size := 64 * kib
+		if tag%7 == 0 {
+			size = oneOfEach[tag/7%uint64(len(oneOfEach))]
+		}
+		request(tag, size)
+		switch tag % 4 {
+		case 0:
+			expectTagged(t.Side, tag, 0, tagged{tag, size, Seed(tag)})
+			continue
+		case 1: // it has come
+			_, _, err := conn.RecvTagged(t.Ctx, tag, 0, nil)
+			require.ErrorIs(t, err, io.ErrShortBuffer)
+		case 2: // it may be on its way into the buffer
+			_, _, err := conn.RecvTagged(t.Timeout(time.Duration(tag)*time.Microsecond), tag, 0, buf)
+			if err == nil {
+				continue
+			}
+			require.ErrorIs(t, err, context.DeadlineExceeded)
+		}
+		require.NoError(t, conn.DiscardTagged(tag))
+	}
+	request(2, 8) // each discard took just one message
+	expectTagged(t.Side, 0, math.MaxUint64, tagged{2, 8, 2})
+	request(0, 0)
+	answered()
 }

@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"math"
 	"sync/atomic"
@@ -39,11 +38,9 @@ const (
 	moment = 50 * time.Millisecond
 )
 
-var long = flag.Bool("long", false, "kill hundreds of processes, and connect thousands of times")
-
-// rounds picks a count for -long, for an ordinary run, or for an emulated processor.
+// rounds picks a count for WEFT_LONG, for an ordinary run, or for an emulated processor.
 func rounds(ifLong, ordinary, emulated int) int {
-	if *long {
+	if harness.Long {
 		return ifLong
 	}
 	return harness.Scale(ordinary, emulated)
@@ -148,4 +145,15 @@ func dialSlowly(t *Test, addr string, act func()) {
 			return
 		}
 	}
+}
+
+// inGo reports whether weft itself holds what a transport has not yet sent, and so can take it back.
+func inGo(transport string) bool { return transport == "shm" || transport == "socket" }
+
+// sized picks the size that a fault was reported at for WEFT_LONG, and otherwise one that shows it sooner.
+func sized[T any](ifLong, ordinary T) T {
+	if harness.Long {
+		return ifLong
+	}
+	return ordinary
 }

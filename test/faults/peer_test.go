@@ -124,7 +124,11 @@ var drainUntilLost = harness.NewStep(func(s *Side) {
 func closeSaysWhatDidNotArrive(t *Test) {
 	conn, peer := t.Pair(harness.Impatient)
 	peer.Stop()
-	t.Send(Message{Size: kib})
+	if harness.SendsToStoppedPeer(t.Transport) {
+		t.Send(Message{Size: kib})
+	} else {
+		require.ErrorContains(t, conn.Send(t.Timeout(moment), make([]byte, kib)), "may still arrive")
+	}
 	require.ErrorContains(t, t.Promptly(harness.Impatient.PeerTimeout, conn.Close), "may not have arrived")
 	peer.Continue()
 	drainUntilLost.On(peer, None{})
@@ -186,13 +190,13 @@ func floodIsHeldBack(t *Test) {
 		var senders []func() error
 		for _, conn := range conns {
 			senders = append(senders, harness.Go(func() (err error) {
-				buf := make([]byte, f.Size)
+				buf, sender := make([]byte, f.Size), conn.NewSender()
 				for i := 0; i < f.Count && err == nil; i++ {
 					binary.LittleEndian.PutUint64(buf, uint64(i))
-					err = conn.Send(t.Ctx, buf)
+					err = sender.Send(t.Ctx, buf)
 					sent.Add(1)
 				}
-				return err
+				return errors.Join(err, sender.Flush(t.Ctx))
 			}))
 		}
 		for last := int64(-1); last != sent.Load(); time.Sleep(4 * moment) {

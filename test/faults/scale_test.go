@@ -89,6 +89,47 @@ func manyPeersIdleCheaply(t *Test) {
 	t.T.Logf("%d peers take %d KiB each", len(conns), perPeer()/kib)
 }
 
+func TestScaleOfIdleSockets(t *testing.T) { idleSocketTests.On(t, harness.Only("socket")) }
+
+// They need a network of their own for the ports.
+var idleSocketTests = harness.NewNetworkTests(idleSocketsTakeOneDescriptor)
+
+// echoOnce leaves no goroutine or buffer of its own on a connection.
+var echoOnce = harness.NewProc(func(s *Side, count int) {
+	for range count {
+		buf, err := s.Accept().RecvAppend(s.Ctx, nil)
+		require.NoError(s, err)
+		require.NoError(s, s.Conn.Send(s.Ctx, buf))
+	}
+})
+
+func idleSocketsTakeOneDescriptor(t *Test) {
+	count := 10_000
+	if harness.Instrumented {
+		count = 500
+	}
+	t.Open(Config{})
+	server := t.Spawn(harness.Process{Fresh: true})
+	server.Open(Config{})
+	addr, before, conns := server.Listen(), server.Footprint(), make([]*endpoint.Conn, count)
+	echoed := echoOnce.Start(server, count)
+	for i := range conns {
+		conns[i] = t.Dial(addr)
+		roundTrip(t.Side, conns[i], Seed(i))
+	}
+	echoed()
+	after := server.Footprint()
+	require.Equal(t, count, after.Descriptors-before.Descriptors)
+	require.Less(t, after.Goroutines-before.Goroutines, count/10)
+	each := (after.Resident - before.Resident) / count
+	if t.Logf("%d connections take %d bytes each", count, each); !harness.Instrumented {
+		require.LessOrEqual(t, each, 16*kib)
+	}
+	for _, conn := range conns {
+		require.NoError(t, conn.Err())
+	}
+}
+
 // BenchmarkOneBusyPeer times the round trips of one peer, alone and among idle ones.
 func BenchmarkOneBusyPeer(b *testing.B) {
 	for _, transport := range harness.HostTransports() {

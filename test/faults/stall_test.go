@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,10 +23,24 @@ var stallTests = []func(*Test){
 	putOutlivesItsSender, badHandlesSpareOtherTraffic, latePeerFindsBufferPutBack,
 }
 
-func TestStalls(t *testing.T)     { harness.OnHost(t, stallTests...) }
+var stallsOnRails = harness.NewNetworkTests(stallTests...)
+
+func TestStalls(t *testing.T) {
+	harness.OnHost(t, stallTests...)
+	stallsOnRails.On(t, harness.OnlyRails())
+}
+
 func TestRDMAStalls(t *testing.T) { harness.OnCards(t, stallTests...) }
 
 var bulk = harness.Scale(32*mib, 6*mib)
+
+// requireKept fails on a lost Conn, unless a card may have had to end it to get memory back.
+func requireKept(s *Side, err error) {
+	s.Helper()
+	if !harness.IsCard(s.Transport) || !errors.Is(err, endpoint.ErrPeerLost) {
+		require.NoError(s, err)
+	}
+}
 
 // awaitByte returns once the library has written to p, which was zero. It must not yield for long.
 //
@@ -57,9 +72,7 @@ func interrupt(t *Test, peer *harness.Peer, buf []byte, call func(context.Contex
 	}
 	canary.Fill(buf)
 	peer.Continue()
-	if err := t.Conn.Get(t.Ctx, make([]byte, 8), peer.Alloc(8, mr.RemoteRead, 0)); err != nil { // follows what was under way
-		require.ErrorIs(t, err, endpoint.ErrPeerLost)
-	}
+	requireKept(t.Side, t.Conn.Get(t.Ctx, make([]byte, 8), peer.Alloc(8, mr.RemoteRead, 0))) // follows what was under way
 	time.Sleep(moment)
 	canary.Check(t, buf)
 	return err
@@ -83,9 +96,7 @@ func cancelledGetLeavesItsBuffer(t *Test) {
 // sendUnlessLost reports whether the message was sent.
 var sendUnlessLost = harness.NewFunc(func(s *Side, m Message) bool {
 	err := s.Conn.Send(s.Ctx, m.Seed.Bytes(m.Size))
-	if err != nil {
-		require.ErrorIs(s, err, endpoint.ErrPeerLost)
-	}
+	requireKept(s, err)
 	return err == nil
 })
 
@@ -99,10 +110,9 @@ func cancelledRecvLeavesItsBuffer(t *Test) {
 			return err
 		}
 		if interrupt(t, peer, buf, recv) != nil { // the message is still to be had, or the Conn has failed
-			if err := recv(t.Ctx); err == nil {
+			err := recv(t.Ctx)
+			if requireKept(t.Side, err); err == nil {
 				Seed(1).Check(t, buf)
-			} else {
-				require.ErrorIs(t, err, endpoint.ErrPeerLost)
 			}
 		}
 		sent()
@@ -143,9 +153,11 @@ func cancelledSendIsAllOrNothing(t *Test) {
 		endErr := conn.Send(t.Ctx, nil)
 		switch arrived := received(); {
 		case endErr != nil: // the message may have got there, but only whole
-			require.ErrorIs(t, endErr, endpoint.ErrPeerLost)
+			requireKept(t.Side, endErr)
 		case sendErr == nil:
 			require.Equal(t, 1, arrived)
+		case !inGo(t.Transport) && strings.Contains(sendErr.Error(), "may still arrive"):
+			require.LessOrEqual(t, arrived, 1)
 		default:
 			require.ErrorIs(t, sendErr, context.Canceled)
 			require.Zero(t, arrived)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/gob"
 	"fmt"
+	"io"
 	"net/rpc"
 	"time"
 
@@ -45,13 +46,23 @@ func (f Func[A, R]) On(p *Peer, arg A) R {
 // Start is On in the background. A test that kills the peer need not wait.
 func (f Func[A, R]) Start(p *Peer, arg A) (wait func() R) {
 	var result []byte
-	call := p.client.Go("Peer.Run", Request{f.index, encode(p.owner, arg)}, &result, nil)
+	call := p.client.Go("Peer.Run", Request{Func: f.index, Arg: encode(p.owner, arg)}, &result, nil)
 	p.unheard.Store(call, true)
 	return func() R {
 		p.owner.Helper()
 		p.unheard.Delete(call)
 		require.NoError(p.owner, p.await(call))
 		return decode[R](p.owner, result)
+	}
+}
+
+// StartLast is Start for a peer that exits the moment f returns, closing nothing.
+func (f Func[A, R]) StartLast(p *Peer, arg A) (wait func()) {
+	call := p.client.Go("Peer.Run", Request{Func: f.index, Arg: encode(p.owner, arg), Last: true}, new([]byte), nil)
+	return func() {
+		p.owner.Helper()
+		require.ErrorIs(p.owner, p.await(call), io.ErrUnexpectedEOF)
+		require.Zero(p.owner, p.Exit())
 	}
 }
 
@@ -72,6 +83,7 @@ func (p *process) await(call *rpc.Call) error {
 type Request struct {
 	Func int
 	Arg  []byte
+	Last bool
 }
 
 func encode[T any](t TB, value T) []byte {

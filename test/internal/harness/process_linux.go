@@ -34,6 +34,7 @@ type Process struct {
 type Peer struct {
 	*process
 	owner   *Side
+	end     func()
 	unheard sync.Map // of the *rpc.Call that nobody has waited for
 }
 
@@ -63,7 +64,8 @@ func (s *Side) Spawn(how Process) *Peer {
 	if p.process == nil {
 		p.process = start(s, how)
 	}
-	s.Cleanup(func() { p.end(reusable) })
+	p.end = sync.OnceFunc(func() { p.endPart(reusable) })
+	s.Cleanup(p.end)
 	if how.Transport == "" {
 		how.Transport = s.Transport
 	}
@@ -106,7 +108,10 @@ func start(t TB, how Process) *process {
 	return p
 }
 
-func (p *Peer) end(reusable bool) {
+// Dismiss ends the peer's part before the test does.
+func (p *Peer) Dismiss() { p.end() }
+
+func (p *Peer) endPart(reusable bool) {
 	if p.killed {
 		return
 	}

@@ -25,6 +25,8 @@ var (
 	Cgo          = built("CGO_ENABLED", "1")
 	Instrumented = built("-race", "true") || built("-asan", "true") // such a build allocates more, and shadows all memory
 	Emulated     = os.Getenv("WEFT_RDMA_GUEST") == "1"
+	// Long asks for sizes and counts that take minutes.
+	Long = os.Getenv("WEFT_LONG") == "1"
 )
 
 func built(key, value string) bool {
@@ -99,6 +101,17 @@ func Main(run func() int) {
 type Test struct {
 	T *testing.T
 	*Side
+	log []string
+}
+
+// Logf is T.Logf, also where T is nil.
+func (t *Test) Logf(format string, args ...any) {
+	if t.T == nil {
+		t.log = append(t.log, fmt.Sprintf(format, args...))
+		return
+	}
+	t.T.Helper()
+	t.T.Logf(format, args...)
 }
 
 // OnHost runs the tests side by side, each once for every transport that needs no card.
@@ -118,13 +131,21 @@ func Only(names ...string) []string {
 // On is OnHost for the given transports. A subtest is named after its function.
 func On(t *testing.T, transports []string, tests ...func(*Test)) {
 	for _, test := range tests {
-		name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
-		for _, transport := range transports {
-			t.Run(name[strings.LastIndex(name, ".")+1:]+"/"+strings.ReplaceAll(transport, "/", "-"), func(t *testing.T) {
-				t.Parallel()
-				test(&Test{t, Begin(t, transport)})
-			})
-		}
+		each(t, nameOf(test), transports, test)
+	}
+}
+
+func nameOf(test func(*Test)) string {
+	name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
+	return name[strings.LastIndex(name, ".")+1:]
+}
+
+func each(t *testing.T, name string, transports []string, test func(*Test)) {
+	for _, transport := range transports {
+		t.Run(name+"/"+strings.ReplaceAll(transport, "/", "-"), func(t *testing.T) {
+			t.Parallel()
+			test(&Test{T: t, Side: Begin(t, transport)})
+		})
 	}
 }
 
@@ -155,6 +176,9 @@ func Begin(t testing.TB, transport string) *Side {
 }
 
 func probe(transport string) error {
+	if transport == Rails {
+		transport = "socket"
+	}
 	err, known := running.works[transport]
 	if !known {
 		found, discoverErr := endpoint.Discover(endpoint.Config{Transports: []string{transport}})
@@ -178,3 +202,7 @@ func Unavailable(t testing.TB, why error) {
 	}
 	t.Skip(why)
 }
+
+// SendsToStoppedPeer reports whether a Send can return while the peer's process does not run.
+// Elsewhere a message depends on its sender until the peer's library has it.
+func SendsToStoppedPeer(transport string) bool { return !ByName(transport) && transport != Rails }

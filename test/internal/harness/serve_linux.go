@@ -123,7 +123,11 @@ func (s *service) Run(request Request, result *[]byte) error {
 	p.calls.Add(1)
 	s.mu.Unlock()
 	defer p.calls.Done()
-	return p.side.attempt(func(side *Side) { *result = funcs[request.Func](side, request.Arg) })
+	return p.side.attempt(func(side *Side) {
+		if *result = funcs[request.Func](side, request.Arg); request.Last {
+			os.Exit(0)
+		}
+	})
 }
 
 func (s *service) End(None, *None) error {

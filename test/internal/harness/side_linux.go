@@ -5,11 +5,13 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/mr"
@@ -44,6 +46,10 @@ type state struct {
 	Listener *endpoint.Listener
 	Conn     *endpoint.Conn
 
+	// The latest from ListenStream, and from DialStream or AcceptStream. Those may also be plain TCP.
+	StreamListener net.Listener
+	Stream         Stream
+
 	regions sync.Map // by handle
 }
 
@@ -65,6 +71,7 @@ type Config struct {
 	AllTransports       bool
 	RequireRDMA         bool
 	PeerTimeout         time.Duration
+	MaxSpin             time.Duration
 	EarlyBytes          int
 	DisableMapping      bool
 }
@@ -80,9 +87,12 @@ func (s *Side) Expand(c Config) endpoint.Config {
 	if c.AllTransports && ByName(s.Transport) {
 		c.Transports = HostTransports()
 	}
+	if slices.Equal(c.Transports, []string{Rails}) {
+		c.Transports, c.Devices = []string{"socket"}, railDevices
+	}
 	return endpoint.Config{
-		Transports: c.Transports, Devices: c.Devices, RequireRDMA: c.RequireRDMA, PeerTimeout: c.PeerTimeout, EarlyBytes: c.EarlyBytes,
-		DisableMapping: c.DisableMapping,
+		Transports: c.Transports, Devices: c.Devices, RequireRDMA: c.RequireRDMA,
+		PeerTimeout: c.PeerTimeout, MaxSpin: c.MaxSpin, EarlyBytes: c.EarlyBytes, DisableMapping: c.DisableMapping,
 	}
 }
 
@@ -167,6 +177,18 @@ func (s *Side) keep(region *mr.Region, err error) *mr.Region {
 	s.Cleanup(func() { assert.NoError(s, region.Close()) })
 	s.regions.Store(region.Remote(), region)
 	return region
+}
+
+// MapFile maps a new, sparse file in folder. Regions over it must be made afterwards.
+func (s *Side) MapFile(folder string, size int) (*os.File, []byte) {
+	s.Helper()
+	file, err := os.CreateTemp(folder, "weft-test")
+	require.NoError(s, err)
+	require.NoError(s, errors.Join(os.Remove(file.Name()), file.Truncate(int64(size))))
+	memory, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	require.NoError(s, err)
+	s.Cleanup(func() { assert.NoError(s, errors.Join(unix.Munmap(memory), file.Close())) })
+	return file, memory
 }
 
 // Region returns the one from Alloc or Register that has this handle.
