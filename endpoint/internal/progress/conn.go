@@ -42,7 +42,7 @@ type Conn struct {
 	listed     bool // for the sweep
 	idleSweeps uint8
 	swept      uint64      // its activity when the sweep last looked
-	shared     atomic.Bool // its cover is the spinner
+	shared     atomic.Bool // its cover is the spinner, or was until that stopped
 	waking     atomic.Bool // wakeLater is about to run
 
 	// A go statement that calls these allocates nothing.

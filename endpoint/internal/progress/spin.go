@@ -9,7 +9,7 @@ import (
 type spinState struct {
 	taken  atomic.Bool
 	woken  atomic.Int32  // waiters on links in memory that are about to run, and likely to wait again
-	shared atomic.Int32  // connections whose cover is the spinner
+	shared atomic.Int32  // connections that a spinner should poll
 	scans  atomic.Uint64 // of those
 	procs  atomic.Int32
 	// relax, if set, comes before each look at the clock. A virtual clock moves only then.
@@ -19,6 +19,8 @@ type spinState struct {
 	others     []*Conn // a copy of the sweep's list
 	version    uint64  // of that list
 	sliceBegan instant
+	yieldAgain instant // not before this
+	ban time.Duration
 }
 
 const (
@@ -30,16 +32,26 @@ const (
 	// Go looks at the network only when a processor has nothing to run. So a spinner that may have
 	// the last one sleeps after maxSlice.
 	maxSlice = 500 * time.Microsecond
+	// The peer may be waiting for this very core, so a spinner offers it up every yieldEvery. If it takes
+	// hogged to get it back, something else wants it all, and is not offered it for a while that doubles each time.
+	yieldEvery = 8 * time.Microsecond
+	hogged     = 1500 * time.Microsecond
+	// peersTurn is what the peer may rightly take for each connection that waits for it.
+	peersTurn = 20 * time.Microsecond
+	maxBan = time.Second
 )
 
 // spinners counts those of the whole process that have been spinning for a stride or more.
 var spinners atomic.Int32
 
-func (e *Engine) share(c *Conn, shared bool) {
+func (c *Conn) setShared(shared bool) {
+	if c.shared.Load() == shared {
+		return
+	}
 	if c.shared.Store(shared); shared {
-		e.spin.shared.Add(1)
+		c.engine.spin.shared.Add(1)
 	} else {
-		e.spin.shared.Add(-1)
+		c.engine.spin.shared.Add(-1)
 	}
 }
 
@@ -110,14 +122,14 @@ func (c *Conn) spin(w *call, cancel <-chan struct{}) (paid bool) {
 // spinTiming is the clock's part in one spin.
 type spinTiming struct {
 	started bool
-	moved   instant
+	moved, yielded   instant
 }
 
 func (t *spinTiming) goOn(c *Conn, progress bool) bool {
 	e := c.engine
 	at := e.now()
 	if !t.started {
-		t.started, t.moved = true, at
+		t.started, t.moved, t.yielded = true, at, at
 		spinners.Add(1)
 	}
 	if s := &e.spin; spinners.Load() < s.procs.Load() {
@@ -135,11 +147,31 @@ func (t *spinTiming) goOn(c *Conn, progress bool) bool {
 	if c.proto.Transferring() {
 		patience *= bulkPatience
 	}
-	if at-t.moved < patience {
-		return true
+	if at-t.moved >= patience {
+		e.pace.failed()
+		return false
 	}
-	e.pace.failed()
-	return false
+	if at-max(t.moved, t.yielded) >= yieldEvery && at >= e.spin.yieldAgain {
+		t.yield(c, at)
+	}
+	return true
+}
+
+func (t *spinTiming) yield(c *Conn, at instant) {
+	c.mu.Unlock()
+	yieldCore()
+	c.mu.LockLast()
+	s := &c.engine.spin
+	t.yielded = c.engine.now()
+	if away := t.yielded - at; away > hogged+time.Duration(s.shared.Load())*peersTurn {
+		if at > s.yieldAgain+max(s.ban, away) {
+			s.ban = 0
+		}
+		s.ban = min(max(2*s.ban, hogged), maxBan)
+		s.yieldAgain = t.yielded + s.ban
+	} else if away > yieldEvery { // another thread had the time
+		t.moved += away - yieldEvery
+	}
 }
 
 func (t *spinTiming) end(paid bool) bool {
@@ -159,9 +191,12 @@ func (e *Engine) pollShared() (progress bool) {
 		if !c.shared.Load() || !c.mu.TryLock() {
 			continue
 		}
-		if c.cover == bySpinner && !c.attended() && c.poll(nil) {
-			progress = true
-			c.waits++
+		if c.shared.Load() && !c.attended() {
+			if c.setCover(bySpinner); c.poll(nil) {
+				progress = true
+				c.waits++
+				e.pace.won()
+			}
 		}
 		c.mu.Unlock()
 	}
@@ -169,6 +204,7 @@ func (e *Engine) pollShared() (progress bool) {
 }
 
 // releaseShared arms those connections, since nobody spins any more. Any that it misses, the sweep finds.
+// The next spinner takes them back, so that a pause costs the peer a few wake-ups and not one for each.
 func (e *Engine) releaseShared(self *Conn) {
 	for i := 0; e.spin.shared.Load() > 0; i++ {
 		c := e.listedAt(i)
@@ -176,7 +212,9 @@ func (e *Engine) releaseShared(self *Conn) {
 			return
 		}
 		if c != self && c.shared.Load() && c.mu.TryLock() {
-			c.uncover()
+			if !c.attended() && !c.arm() {
+				c.rouse()
+			}
 			c.mu.Unlock()
 		}
 	}

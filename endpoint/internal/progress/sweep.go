@@ -82,22 +82,23 @@ func (e *Engine) unlist(i int) {
 func (e *Engine) sweepNow() {
 	s := &e.sweep
 	scans := e.spin.scans.Load()
-	deserted, polled := false, scans != s.scans || e.spin.woken.Load() > 0
+	deserted, polled := false, scans != s.scans || e.spin.woken.Load() > 0 || e.spin.taken.Load()
 	s.scans = scans
 	for i, c := 0, e.listedAt(0); c != nil; c = e.listedAt(i) {
 		if !c.mu.TryLock() {
 			i++
 			continue
 		}
-		if c.cover >= bySpinner && (c.lively() || c.attended()) {
+		if (c.cover >= bySpinner || c.shared.Load()) && (c.lively() || c.attended()) {
 			c.idleSweeps = 0
 			i++
-		} else if c.idleSweeps++; c.cover == bySpinner && polled && c.idleSweeps < maxIdleSweeps {
+		} else if c.idleSweeps++; c.shared.Load() && (polled || c.cover == byWaker) && c.idleSweeps < maxIdleSweeps {
 			i++
 		} else {
 			deserted = deserted || c.cover >= bySpinner && c.spun
 			e.unlist(i)
 			c.uncover()
+			c.setShared(false)
 		}
 		c.mu.Unlock()
 	}

@@ -57,8 +57,8 @@ func (c *Conn) setCover(cover cover) {
 	if c.cover == cover {
 		return
 	}
-	if c.cover == bySpinner || cover == bySpinner {
-		c.engine.share(c, cover == bySpinner)
+	if cover != byWaker {
+		c.setShared(cover == bySpinner)
 	}
 	if c.cover = cover; cover >= bySpinner && !c.listed {
 		c.engine.list(c)
@@ -67,7 +67,7 @@ func (c *Conn) setCover(cover cover) {
 
 func (c *Conn) disarm() {
 	if c.cover == byWaker {
-		c.cover = uncovered
+		c.setCover(uncovered)
 	}
 }
 
@@ -295,7 +295,8 @@ func (c *Conn) answerWaker() {
 	if c.cover != byWaker {
 		return
 	}
-	c.cover, c.roused = uncovered, true
+	c.setCover(uncovered)
+	c.roused = true
 	if c.parked.Empty() && c.proto.Stored() && c.lively() { // reading further ahead would only copy more twice
 		c.setCover(byProgram)
 	} else {
