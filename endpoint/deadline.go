@@ -1,62 +1,55 @@
 package endpoint
 
 import (
-	"context"
 	"os"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/weft/weft/endpoint/internal/progress"
 )
 
-// A deadline presents one of a net.Conn's deadlines as a context. Moving the deadline keeps the
-// context, and so reaches calls in progress; only one that has expired is replaced.
+// A deadline is one of a net.Conn's, as the context of its calls. It can be moved, also after it has
+// passed, so it has no Done channel: it interrupts the connection's calls instead, which then ask Err.
 type deadline struct {
-	current atomic.Pointer[expiry]
+	passed atomic.Bool
+	conn   *progress.Conn
 
 	mu    sync.Mutex
 	at    time.Time
 	timer *time.Timer
 }
 
-type expiry struct {
-	context.Context
-	expire context.CancelFunc
-}
+func (*deadline) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (*deadline) Done() <-chan struct{}       { return nil }
+func (*deadline) Value(any) any               { return nil }
 
-func (e *expiry) Err() error {
-	if e.Context.Err() != nil {
+func (d *deadline) Err() error {
+	if d.passed.Load() {
 		return os.ErrDeadlineExceeded
 	}
 	return nil
 }
 
-func (d *deadline) context() context.Context { return d.current.Load() }
-
-func (d *deadline) renew() {
-	ctx, cancel := context.WithCancel(context.Background())
-	d.current.Store(&expiry{ctx, cancel})
-}
-
 func (d *deadline) set(at time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.at = at; d.current.Load().Err() != nil {
-		d.renew()
-	}
+	d.at = at
 	d.check()
 }
 
 func (d *deadline) stop() { d.set(time.Time{}) }
 
-// check makes the context and the timer agree with d.at.
+// check makes passed and the timer agree with d.at.
 func (d *deadline) check() {
-	switch left := time.Until(d.at); {
+	left := time.Until(d.at)
+	switch d.passed.Store(!d.at.IsZero() && left <= 0); {
 	case d.at.IsZero():
 		if d.timer != nil {
 			d.timer.Stop()
 		}
 	case left <= 0:
-		d.current.Load().expire()
+		d.conn.Interrupt()
 	case d.timer != nil:
 		d.timer.Reset(left)
 	default:

@@ -50,8 +50,7 @@ type stream struct {
 
 func newStream(c *Conn) *Stream {
 	s := &Stream{stream: &stream{conn: c}}
-	s.read.renew()
-	s.write.renew()
+	s.read.conn, s.write.conn = c.core, c.core
 	s.cleanup = runtime.AddCleanup(s, func(dropped *stream) { go dropped.close() }, s.stream)
 	return s
 }
@@ -86,13 +85,13 @@ func (s *Stream) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	n, _, err := s.conn.core.Recv(s.read.context(), protocol.Match{Class: wire.Stream}, p)
+	n, _, err := s.read.conn.Recv(&s.read, protocol.Match{Class: wire.Stream}, p)
 	return n, s.wrap("read", err)
 }
 
 // Write writes all of p, with no other Write in between, or says how much.
 func (s *Stream) Write(p []byte) (int, error) {
-	n, err := s.conn.core.Send(s.write.context(), wire.Stream, 0, p)
+	n, err := s.write.conn.Send(&s.write, wire.Stream, 0, p)
 	return n, s.wrap("write", err)
 }
 

@@ -132,9 +132,8 @@ func (c *Conn) recv(ctx context.Context, want protocol.Match, dst driver.Buffer)
 	var w *call
 	if !ready {
 		w = c.newCall()
-		if c.proto.StartRecv(&w.Op, want, dst); !w.Done() && !c.await(w, ctx.Done()) {
-			c.stop(w, ctx.Err())
-		}
+		c.proto.StartRecv(&w.Op, want, dst)
+		c.complete(ctx, w)
 		n, tag, err = c.received(w, onGPU)
 		c.freeCall(w)
 	}

@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ type Conn struct {
 	mu     polite.Mutex
 	engine *Engine
 	table  *registry.Table
-	waker  *waker.Waker
+	waker  waker.Waker
 
 	// While the connection lasts, at least one of these sees to it: a poller, a waiter that has been
 	// woken, a goroutine that is about to serve, or its cover.
@@ -71,9 +72,9 @@ type ConnConfig struct {
 // NewConn takes over the link and the control connection. Nothing happens on them until Start.
 func (e *Engine) NewConn(config ConnConfig) *Conn {
 	c := &Conn{engine: e, table: config.Table, control: config.Control, onEnd: config.Ended, done: make(chan struct{})}
-	c.waker = e.config.Set.NewWaker(c.wake)
+	c.waker = e.config.Set.NewWaker((*host)(c))
 	c.serveNow, c.wakeLater = c.serve, c.lockAndRouse
-	config.Waker, config.Host = c.waker, (*host)(c)
+	config.Waker, config.Host = &c.waker, (*host)(c)
 	c.proto.Init(config.Config)
 	return c
 }
@@ -155,7 +156,7 @@ func (c *Conn) Close() (err error) {
 		timedOut := false
 		if !c.proto.Ended() {
 			timer := c.endAfterTimeout(&timedOut)
-			c.awaitEnd(nil)
+			c.awaitEnd(context.Background())
 			timer.Stop()
 		}
 		err = c.proto.CloseErr(timedOut)
@@ -180,9 +181,9 @@ func (c *Conn) Leave() {
 		return
 	}
 	c.endAfterTimeout(new(bool))
-	expired := make(chan struct{})
-	defer time.AfterFunc(leaveWait, func() { close(expired) }).Stop()
-	c.awaitEnd(expired)
+	ctx, cancel := context.WithTimeout(context.Background(), leaveWait)
+	defer cancel()
+	c.awaitEnd(ctx)
 }
 
 func (c *Conn) endAfterTimeout(timedOut *bool) *time.Timer {
@@ -195,9 +196,8 @@ func (c *Conn) endAfterTimeout(timedOut *bool) *time.Timer {
 	})
 }
 
-func (c *Conn) awaitEnd(cancel <-chan struct{}) {
-	w := c.newCall()
-	c.await(w, cancel)
+func (c *Conn) awaitEnd(ctx context.Context) {
+	_ = c.await(ctx, c.newCall()) // the callers look at the connection itself
 	c.settle()
 }
 
@@ -221,7 +221,7 @@ func (c *Conn) Stats() protocol.Stats {
 	return c.proto.Stats()
 }
 
-// host is a connection as its protocol and its regions see it.
+// host is a connection as its protocol, its waker and its regions see it.
 type host Conn
 
 func (h *host) Recall(id registry.ID) {
@@ -241,9 +241,7 @@ func (h *host) Evict() {
 
 func (h *host) Ended() {
 	c := (*Conn)(h)
-	for w := range c.parked.All {
-		c.unpark(w)
-	}
+	c.unparkAll()
 	c.setCover(uncovered)
 	c.engine.remove(c)
 	if c.control != nil {

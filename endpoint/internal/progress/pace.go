@@ -48,7 +48,9 @@ func (p *pace) woke(c *Conn, at instant) {
 			short = 0
 		}
 	}
-	if streak := p.streak.Load(); at-instant(p.sleptAt.Load()) < short {
+	// While links in memory have other waiters to run, or are being polled, a spinner would not have been idle.
+	busy := c.proto.InMemory() && c.engine.spin.woken.Load()+c.engine.spin.shared.Load() > 0 && short > 0
+	if streak := p.streak.Load(); busy || at-instant(p.sleptAt.Load()) < short {
 		p.streak.Store(min(streak+1, maxStreak))
 	} else if streak != 0 {
 		p.streak.Store(max(streak-longSleep, 0))

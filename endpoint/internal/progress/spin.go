@@ -1,6 +1,7 @@
 package progress
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 )
@@ -20,7 +21,7 @@ type spinState struct {
 	version    uint64  // of that list
 	sliceBegan instant
 	yieldAgain instant // not before this
-	ban time.Duration
+	ban        time.Duration
 }
 
 const (
@@ -38,7 +39,7 @@ const (
 	hogged     = 1500 * time.Microsecond
 	// peersTurn is what the peer may rightly take for each connection that waits for it.
 	peersTurn = 20 * time.Microsecond
-	maxBan = time.Second
+	maxBan    = time.Second
 )
 
 // spinners counts those of the whole process that have been spinning for a stride or more.
@@ -56,10 +57,10 @@ func (c *Conn) setShared(shared bool) {
 }
 
 // spinOrShare is attend for a hot connection. It reports false if the caller should sleep after all.
-func (c *Conn) spinOrShare(w *call, cancel <-chan struct{}) bool {
+func (c *Conn) spinOrShare(ctx context.Context, w *call) bool {
 	s := &c.engine.spin
 	if s.woken.Load() == 0 && s.taken.CompareAndSwap(false, true) {
-		paid := c.spin(w, cancel)
+		paid := c.spin(ctx, w)
 		if s.taken.Store(false); !paid {
 			c.engine.releaseShared(c)
 		}
@@ -75,7 +76,7 @@ func (c *Conn) spinOrShare(w *call, cancel <-chan struct{}) bool {
 }
 
 // spin polls until the poller is relieved, or it has woken the waiter of another connection.
-func (c *Conn) spin(w *call, cancel <-chan struct{}) (paid bool) {
+func (c *Conn) spin(ctx context.Context, w *call) (paid bool) {
 	e, inMemory := c.engine, c.proto.InMemory()
 	if c.setCover(uncovered); !inMemory {
 		c.waker.Mute()
@@ -109,7 +110,7 @@ func (c *Conn) spin(w *call, cancel <-chan struct{}) (paid bool) {
 		if e.spin.relax != nil {
 			e.spin.relax(c)
 		}
-		if closed(cancel) || c.relieved(w) {
+		if ctx.Err() != nil || c.relieved(w) {
 			return timing.end(true)
 		}
 		if !timing.goOn(c, progress) {
@@ -121,8 +122,8 @@ func (c *Conn) spin(w *call, cancel <-chan struct{}) (paid bool) {
 
 // spinTiming is the clock's part in one spin.
 type spinTiming struct {
-	started bool
-	moved, yielded   instant
+	started        bool
+	moved, yielded instant
 }
 
 func (t *spinTiming) goOn(c *Conn, progress bool) bool {

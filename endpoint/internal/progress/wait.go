@@ -4,7 +4,9 @@ import (
 	"context"
 	"runtime"
 	"time"
+	"unsafe"
 
+	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/list"
 	"github.com/weft/weft/endpoint/internal/protocol"
 )
@@ -78,41 +80,61 @@ const grace = 900 * time.Millisecond
 
 // run waits for w to finish, and stops it if ctx ends first.
 func (c *Conn) run(ctx context.Context, w *call) {
-	if !w.Done() && !c.await(w, ctx.Done()) {
-		c.stop(w, ctx.Err())
-	}
+	c.complete(ctx, w)
 	c.leave()
+}
+
+func (c *Conn) complete(ctx context.Context, w *call) {
+	if w.Done() {
+		return
+	}
+	if err := c.await(ctx, w); err != nil {
+		c.stop(w, err)
+	}
+}
+
+// Interrupt makes every waiting call ask its context's Err again.
+func (c *Conn) Interrupt() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unparkAll()
+}
+
+func (c *Conn) unparkAll() {
+	for w := range c.parked.All {
+		c.unpark(w)
+	}
 }
 
 func (c *Conn) stop(w *call, cause error) {
 	if c.proto.Stop(&w.Op, cause); w.Done() {
 		return
 	}
-	expired := make(chan struct{})
-	defer time.AfterFunc(grace, func() { close(expired) }).Stop()
-	if !c.await(w, expired) {
+	ctx, cancel := context.WithTimeout(context.Background(), grace)
+	defer cancel()
+	if c.await(ctx, w) != nil {
 		c.proto.Abandon(&w.Op)
 	}
 }
 
-// await reports whether w finished, or the connection ended, before cancel was closed.
-func (c *Conn) await(w *call, cancel <-chan struct{}) bool {
+// await returns nil once w is done or the connection has ended, or else the error of ctx.
+func (c *Conn) await(ctx context.Context, w *call) error {
 	c.waits++
-	for first := true; !c.over(w); first = false {
-		if !first && closed(cancel) {
-			return false
+	for {
+		if !c.attended() && !c.over(w) {
+			c.attend(ctx, w)
 		}
-		if !c.attended() {
-			c.attend(w, cancel)
+		if c.over(w) {
+			return nil
+		}
+		if err := ctx.Err(); err != nil {
+			return err
 		}
 		if c.proto.WantsFetch() {
 			c.fetchSoon()
 		}
-		if !c.over(w) {
-			c.park(w, cancel)
-		}
+		c.park(w, ctx.Done())
 	}
-	return true
 }
 
 // over reports whether w, which is nil for a goroutine that only serves, has nothing left to wait for.
@@ -141,6 +163,7 @@ func (c *Conn) park(w *call, cancel <-chan struct{}) {
 			woke = false
 		}
 	}
+	c.prefetch()
 	c.mu.Lock()
 	if w.inParked.Linked() {
 		w.inParked.Unlink()
@@ -153,6 +176,10 @@ func (c *Conn) park(w *call, cancel <-chan struct{}) {
 		<-w.wake
 	}
 }
+
+// prefetch overlaps the cache misses that follow a sleep, which among thousands of connections take
+// longer than all else that a request needs of this package.
+func (c *Conn) prefetch() { bulk.Prefetch(unsafe.Slice((*byte)(unsafe.Pointer(c)), unsafe.Sizeof(*c))) }
 
 func (c *Conn) unpark(w *call) {
 	w.inParked.Unlink()
@@ -176,8 +203,8 @@ func (c *Conn) poll(w *call) bool {
 	return moved
 }
 
-// attend sees to the connection until w is over, cancel is closed, somebody else has been woken, or a cover has taken over.
-func (c *Conn) attend(w *call, cancel <-chan struct{}) {
+// attend sees to the connection until w is over, ctx has ended, somebody else has been woken, or a cover has taken over.
+func (c *Conn) attend(ctx context.Context, w *call) {
 	e := c.engine
 	c.polling = true
 	worked := w != nil
@@ -190,9 +217,9 @@ func (c *Conn) attend(w *call, cancel <-chan struct{}) {
 		}
 	}
 	c.spun = worked && e.pace.hot(c)
-	if !c.relieved(w) && !(c.spun && c.spinOrShare(w, cancel)) {
+	if !c.relieved(w) && !(c.spun && c.spinOrShare(ctx, w)) {
 		c.spun = false
-		c.sleep(w, cancel)
+		c.sleep(ctx, w)
 	}
 	c.polling = false
 }
@@ -201,12 +228,12 @@ func (c *Conn) attend(w *call, cancel <-chan struct{}) {
 func (c *Conn) relieved(w *call) bool { return c.woken > 0 || c.over(w) }
 
 // sleep polls until the link can be armed.
-func (c *Conn) sleep(w *call, cancel <-chan struct{}) {
+func (c *Conn) sleep(ctx context.Context, w *call) {
 	for idle := 0; !c.arm() && !c.relieved(w); {
 		if c.poll(w) {
 			idle = 0
 		}
-		if idle++; c.relieved(w) || closed(cancel) {
+		if idle++; c.relieved(w) || ctx.Err() != nil {
 			return
 		}
 		if idle > maxIdlePolls || c.mu.Wanted() {
@@ -274,8 +301,9 @@ func (c *Conn) settle() {
 	}
 }
 
-// wake is the waker's function. Its caller may hold any lock.
-func (c *Conn) wake() {
+// Wake is called by the waker. Its caller may hold any lock.
+func (h *host) Wake() {
+	c := (*Conn)(h)
 	if c.mu.TryLock() {
 		c.answerWaker()
 		c.mu.Unlock()
@@ -320,7 +348,7 @@ func (c *Conn) serve() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.serving = false; !c.attended() && c.cover == uncovered {
-		c.attend(nil, nil)
+		c.attend(context.Background(), nil)
 		c.settle()
 	}
 }

@@ -17,14 +17,19 @@ import (
 // staysArmed says that a Socket's watch outlasts its events.
 const staysArmed = true
 
+const maxEvents = 128
+
 // A Set is an epoll set, and the goroutine that awaits it in Go's netpoller.
 type Set struct {
 	file    *os.File
 	running sync.WaitGroup
+	events  [maxEvents]unix.EpollEvent // these two are the goroutine's
+	found   [maxEvents]stamped
 
 	mu      sync.Mutex // keeps the descriptor open
 	epoll   int
-	entries map[int32]stamped // by descriptor; nil once closed
+	entries []stamped // by descriptor
+	closed  bool
 	stamp   int32
 }
 
@@ -41,7 +46,7 @@ func NewSet() (*Set, error) {
 		return nil, fmt.Errorf("create an epoll set: %w", err)
 	}
 	_ = unix.SetNonblock(epoll, true) // cannot fail on a new descriptor
-	s := &Set{file: os.NewFile(uintptr(epoll), "epoll"), epoll: epoll, entries: map[int32]stamped{}}
+	s := &Set{file: os.NewFile(uintptr(epoll), "epoll"), epoll: epoll}
 	conn, _ := s.file.SyscallConn()                 // fails only on a nil file
 	s.running.Go(func() { _ = conn.Read(s.drain) }) // until Close
 	return s, nil
@@ -49,17 +54,20 @@ func NewSet() (*Set, error) {
 
 // drain fires every event, and then always asks to sleep again.
 func (s *Set) drain(epoll uintptr) bool {
-	var events [128]unix.EpollEvent
+	events, found := &s.events, &s.found
 	for {
-		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(&events)), uintptr(len(events)), 0, 0, 0)
+		n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, epoll, uintptr(unsafe.Pointer(events)), uintptr(len(events)), 0, 0, 0)
 		if errno != 0 {
 			return false
 		}
-		for _, event := range events[:n] {
-			s.mu.Lock()
-			e := s.entries[event.Fd]
-			s.mu.Unlock()
-			if e.waker != nil && e.stamp == event.Pad {
+		s.mu.Lock()
+		for i, event := range events[:n] {
+			found[i] = s.entries[event.Fd]
+		}
+		s.mu.Unlock()
+		for i, event := range events[:n] {
+			e := found[i]
+			if found[i] = (stamped{}); e.waker != nil && e.stamp == event.Pad {
 				e.fire(event.Events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0)
 			}
 		}
@@ -83,12 +91,15 @@ func (s *Set) watch(fd int, interest Interest, w *Waker, socket *Socket) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.entries == nil {
+	if s.closed {
 		return net.ErrClosed
 	}
-	e, known := s.entries[event.Fd]
+	for len(s.entries) <= fd {
+		s.entries = append(s.entries, stamped{})
+	}
+	e := s.entries[fd]
 	op := unix.EPOLL_CTL_MOD
-	if !known {
+	if e.waker == nil {
 		s.stamp++
 		op, e.stamp = unix.EPOLL_CTL_ADD, s.stamp
 	}
@@ -98,7 +109,7 @@ func (s *Set) watch(fd int, interest Interest, w *Waker, socket *Socket) error {
 		err = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_ADD, fd, &event)
 	}
 	if err == nil {
-		s.entries[event.Fd] = e
+		s.entries[fd] = e
 	}
 	return os.NewSyscallError("epoll_ctl", err)
 }
@@ -106,8 +117,8 @@ func (s *Set) watch(fd int, interest Interest, w *Waker, socket *Socket) error {
 func (s *Set) forget(fd int, w *Waker) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.entries[int32(fd)].waker == w {
-		delete(s.entries, int32(fd))
+	if !s.closed && fd < len(s.entries) && s.entries[fd].waker == w {
+		s.entries[fd] = stamped{}
 		_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_DEL, fd, nil) // ENOENT is as good
 	}
 }
@@ -115,7 +126,7 @@ func (s *Set) forget(fd int, w *Waker) {
 // Close ends every watch. It is idempotent.
 func (s *Set) Close() {
 	s.mu.Lock()
-	s.entries = nil
+	s.closed = true
 	s.mu.Unlock()
 	_ = s.file.Close() // it holds no data
 	s.running.Wait()

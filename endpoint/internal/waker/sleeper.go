@@ -3,8 +3,12 @@ package waker
 // A Sleeper is a waker with a set of its own, for a goroutine that drives a link which no engine has yet.
 type Sleeper struct {
 	*Waker
-	woken chan struct{}
+	woken flag
 }
+
+type flag chan struct{}
+
+func (f flag) Wake() { signal(f) }
 
 // NewSleeper returns a sleeper that watches nothing.
 func NewSleeper() (*Sleeper, error) {
@@ -12,8 +16,8 @@ func NewSleeper() (*Sleeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	woken := make(chan struct{}, 1)
-	return &Sleeper{set.NewWaker(func() { signal(woken) }), woken}, nil
+	woken := make(flag, 1)
+	return &Sleeper{new(set.NewWaker(woken)), woken}, nil
 }
 
 func signal(c chan struct{}) {

@@ -20,15 +20,18 @@ const (
 // Only Wake is safe from any goroutine: the other methods take turns with the calls of its links.
 type Waker struct {
 	set     *Set
-	wake    func()
+	target  Target
 	sockets []*Socket
 }
 
-// NewWaker returns a waker that calls wake, which must not block and may run on any goroutine.
-func (s *Set) NewWaker(wake func()) *Waker { return &Waker{set: s, wake: wake} }
+// A Target is what a waker wakes. Wake must not block, and may run on any goroutine.
+type Target interface{ Wake() }
+
+// NewWaker returns a waker, which must not be copied once it is in use.
+func (s *Set) NewWaker(target Target) Waker { return Waker{set: s, target: target} }
 
 // Wake wakes the sleeper now.
-func (w *Waker) Wake() { w.wake() }
+func (w *Waker) Wake() { w.target.Wake() }
 
 // Watch wakes once when fd is ready, at once if it is so now. It replaces an earlier watch of fd.
 func (w *Waker) Watch(fd int, interest Interest) error { return w.set.watch(fd, interest, w, nil) }
