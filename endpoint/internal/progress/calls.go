@@ -127,7 +127,9 @@ func (c *Conn) recv(ctx context.Context, want protocol.Match, dst driver.Buffer)
 	c.mu.Lock()
 	ready, onGPU := false, dst.OnGPU()
 	if !onGPU {
-		n, tag, ready = c.proto.TryRecv(want, dst.Bytes())
+		if n, tag, ready = c.proto.TryRecv(want, dst.Bytes()); !ready && c.glance() {
+			n, tag, ready = c.proto.TryRecv(want, dst.Bytes())
+		}
 	}
 	var w *call
 	if !ready {

@@ -27,6 +27,8 @@ type spinState struct {
 const (
 	// stride polls of a link in memory take about as long as a few looks at the clock.
 	stride = 32
+	// glancePolls take a microsecond or two.
+	glancePolls = 256
 	// bulkPatience is how many times as long a spin may be while a transfer is under way. Sleeping
 	// in the middle of one makes the peer pay for a wake-up with every packet.
 	bulkPatience = 8
@@ -54,6 +56,23 @@ func (c *Conn) setShared(shared bool) {
 	} else {
 		c.engine.spin.shared.Add(-1)
 	}
+}
+
+// glance is the start of a spin for a receive that is the endpoint's only work, and reports whether a frame
+// has come. Taking the message straight from that, with no op, saves a third of a round trip.
+func (c *Conn) glance() bool {
+	s := &c.engine.spin
+	if c.cover != byProgram || !c.spun || c.attended() || s.taken.Load() || s.shared.Load() > 0 || !c.proto.MayPeek() {
+		return false
+	}
+	c.waits++
+	for i := 0; i < glancePolls && !c.mu.Wanted(); i++ {
+		if c.proto.Peek() {
+			c.engine.pace.won()
+			return true
+		}
+	}
+	return false
 }
 
 // spinOrShare is attend for a hot connection. It reports false if the caller should sleep after all.

@@ -119,6 +119,14 @@ func (c *Conn) HasOutput() bool {
 // Unread reports whether frames have arrived that no poll has read.
 func (c *Conn) Unread() bool { return c.unread }
 
+// MayPeek reports whether the link is in memory and nothing but a new frame can give a poll work.
+func (c *Conn) MayPeek() bool {
+	return c.limits.InMemory && c.active.Empty() && !c.unread && !c.Stored() && !c.Ended() && !c.HasOutput()
+}
+
+// Peek reports whether a frame has come. It is a fraction of a poll, for a caller that MayPeek.
+func (c *Conn) Peek() bool { return c.link.Poll().Moved }
+
 // Stored reports whether messages are waiting for their receivers.
 func (c *Conn) Stored() bool { return c.inbox.footprint > 0 }
 
