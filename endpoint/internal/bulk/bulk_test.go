@@ -1,6 +1,7 @@
 package bulk
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -27,4 +28,27 @@ func TestCopiesAgreeWithTheBuiltIn(t *testing.T) {
 	}
 	Prefetch(nil)
 	require.Zero(t, Publish(nil, nil))
+}
+
+func TestCopierStreamsOnlyToColdMemory(t *testing.T) {
+	const pitch = 16 << 10
+	random, src := rand.New(rand.NewPCG(1, 1)), make([]byte, pitch)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
+	var c Copier
+	fill := func(memory []byte) {
+		for at := 0; at < len(memory); at += pitch {
+			got, want := memory[at:][:pitch], slices.Clone(memory[at:][:pitch])
+			to, from, size := random.IntN(128), random.IntN(128), pitch-128-random.IntN(pitch-128)>>random.IntN(8)
+			copy(want[to:], src[from:][:size])
+			c.Copy(got[to:][:size], src[from:][:size], []*byte{nil, &src[pitch-1]}[size%2])
+			require.True(t, bytes.Equal(want, got))
+		}
+	}
+	memory := make([]byte, 2*cacheSize)
+	fill(memory)
+	require.True(t, c.streaming)
+	for i := 0; c.streaming; i++ {
+		require.Less(t, i, 2*cacheSize/pitch)
+		c.Copy(memory[:pitch], src, nil)
+	}
 }

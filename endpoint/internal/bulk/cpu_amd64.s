@@ -20,3 +20,29 @@ line:
 	CMPQ SI, CX
 	JB   line
 	RET
+
+// func streamLines(to, from, ahead unsafe.Pointer, n uintptr)
+TEXT ·streamLines(SB), NOSPLIT, $0-32
+	MOVQ to+0(FP), DI
+	MOVQ from+8(FP), SI
+	MOVQ ahead+16(FP), AX
+	MOVQ n+24(FP), CX
+
+lines:
+	PREFETCHT0 (AX)
+	PREFETCHT0 64(AX)
+	VMOVDQU    (SI), Y0
+	VMOVDQU    32(SI), Y1
+	VMOVDQU    64(SI), Y2
+	VMOVDQU    96(SI), Y3
+	VMOVNTDQ   Y0, (DI)
+	VMOVNTDQ   Y1, 32(DI)
+	VMOVNTDQ   Y2, 64(DI)
+	VMOVNTDQ   Y3, 96(DI)
+	ADDQ       $128, AX
+	ADDQ       $128, SI
+	ADDQ       $128, DI
+	SUBQ       $128, CX
+	JA         lines
+	VZEROUPPER
+	RET

@@ -7,3 +7,5 @@ import "unsafe"
 func publish(to, from unsafe.Pointer, n uintptr) { memmove(to, from, n) }
 
 func prefetch(unsafe.Pointer, uintptr) {}
+
+func stream(dst, src []byte, _ *byte) { Copy(dst, src) }

@@ -15,7 +15,8 @@ import (
 type mapping struct {
 	mapper driver.Mapper // nil if the link is none
 	// orphans counts the served puts and atomics that were cancelled and may yet land. Nothing may overtake them.
-	orphans int
+	orphans          int
+	putting, getting bulk.Copier
 }
 
 func (c *Conn) maps(region registry.ID) bool {
@@ -52,7 +53,7 @@ func (c *Conn) TryTransfer(r *Request, remote *mr.Remote) (old uint64, done bool
 	if memory == nil {
 		return 0, false, nil
 	}
-	old, verdict := c.operate(r.Kind, memory[offset:][:size], r.Local.Bytes(), r.Operands)
+	old, verdict := c.operate(r.Kind, memory[offset:][:size], r.Local.Bytes(), nil, r.Operands)
 	if !l.view.Leave() {
 		verdict = noRegion
 	}
@@ -62,14 +63,14 @@ func (c *Conn) TryTransfer(r *Request, remote *mr.Remote) (old uint64, done bool
 	return old, true, nil
 }
 
-// operate does one operation on the peer's memory.
-func (c *Conn) operate(kind wire.Kind, remote, local []byte, operands [2]uint64) (old uint64, _ refusal) {
+// operate does one operation on the peer's memory. next is where the source of the following one starts, or nil.
+func (c *Conn) operate(kind wire.Kind, remote, local []byte, next *byte, operands [2]uint64) (old uint64, _ refusal) {
 	switch size := uint64(len(remote)); kind {
 	case wire.Put:
-		bulk.Copy(remote, local)
+		c.putting.Copy(remote, local, next)
 		c.bytesOut += size
 	case wire.Get:
-		bulk.Copy(local, remote)
+		c.getting.Copy(local[:size], remote, next)
 		c.bytesIn += size
 	default:
 		word := unsafe.Pointer(unsafe.SliceData(remote))
@@ -101,7 +102,7 @@ func (c *Conn) copyPieces(o *Op, l *lease) bool {
 	for turnEnds := c.work + turnSize; c.work < turnEnds && o.nextPiece < len(o.pieces) && l.showsPiece(&o.pieces[o.nextPiece]); {
 		p := &o.pieces[o.nextPiece]
 		size := min(p.size()-o.issued, turnSize)
-		old, verdict := c.operate(p.kind, memory[int(p.offset)+o.issued:][:size], p.local.Bytes()[o.issued:], o.operands)
+		old, verdict := c.operate(p.kind, memory[int(p.offset)+o.issued:][:size], p.local.Bytes()[o.issued:], l.nextSource(o, memory), o.operands)
 		if o.operands[0] = old; verdict != granted {
 			o.fail(p.index, verdict.err())
 		}
@@ -115,6 +116,20 @@ func (c *Conn) copyPieces(o *Op, l *lease) bool {
 	}
 	c.advance(o)
 	return true
+}
+
+// nextSource returns where the source of the piece after o's next one starts, or nil.
+func (l *lease) nextSource(o *Op, memory []byte) *byte {
+	if o.nextPiece+1 == len(o.pieces) {
+		return nil
+	}
+	switch p := &o.pieces[o.nextPiece+1]; {
+	case p.kind == wire.Put:
+		return unsafe.SliceData(p.local.Bytes())
+	case p.region == l.region && p.offset < uint64(len(memory)):
+		return &memory[p.offset]
+	}
+	return nil
 }
 
 // exposeMapping returns what the peer needs to map the region of g, or nil.

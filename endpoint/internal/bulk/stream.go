@@ -1,0 +1,39 @@
+package bulk
+
+// A Copier copies around the cache while its destinations would not stay there anyway. That saves
+// reading each line before it is overwritten, but is half as fast for lines that are in the cache.
+// It tells the two apart by watching whether one address is written again soon.
+type Copier struct {
+	watched   uintptr // 0 if none
+	since     int     // bytes copied since that was written
+	streaming bool
+}
+
+const (
+	minStream = 2 << 10
+	// cacheSize is about what one core can count on in a server's last cache.
+	cacheSize = 16 << 20
+)
+
+// Copy fills dst from src, which is as long. next is where the source of the following copy starts, or nil.
+// An atomic store must follow before another core may read dst.
+func (c *Copier) Copy(dst, src []byte, next *byte) {
+	if len(dst) >= minStream && c.cold(dst) {
+		stream(dst, src, next)
+	} else {
+		memmove(start(dst), start(src), uintptr(len(dst)))
+	}
+}
+
+func (c *Copier) cold(dst []byte) bool {
+	switch first := uintptr(start(dst)); {
+	case c.watched == 0:
+		c.watched, c.since = first, 0
+	case c.watched-first < uintptr(len(dst)):
+		c.watched, c.streaming = 0, false
+	case c.since >= cacheSize:
+		c.watched, c.streaming = 0, true
+	}
+	c.since += len(dst)
+	return c.streaming
+}
