@@ -147,9 +147,6 @@ func dialSlowly(t *Test, addr string, act func()) {
 	}
 }
 
-// inGo reports whether weft itself holds what a transport has not yet sent, and so can take it back.
-func inGo(transport string) bool { return transport == "shm" || transport == "socket" }
-
 // sized picks the size that a fault was reported at for WEFT_LONG, and otherwise one that shows it sooner.
 func sized[T any](ifLong, ordinary T) T {
 	if harness.Long {

@@ -20,7 +20,7 @@ func TestRDMAScale(t *testing.T) { harness.OnCards(t, scaleTests...) }
 const echoSize = 4 * kib
 
 func echoServer(s *Side) (server *harness.Peer, addr string) {
-	server = s.Spawn(harness.Process{Fresh: true, Env: []string{"MALLOC_MMAP_THRESHOLD_=131072"}}) // so that C gives back what is freed
+	server = s.Spawn(harness.Measured)
 	server.Open(Config{})
 	addr = server.Listen()
 	server.ServeEchoes(echoSize)

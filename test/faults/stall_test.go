@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -156,7 +155,7 @@ func cancelledSendIsAllOrNothing(t *Test) {
 			requireKept(t.Side, endErr)
 		case sendErr == nil:
 			require.Equal(t, 1, arrived)
-		case !inGo(t.Transport) && strings.Contains(sendErr.Error(), "may still arrive"):
+		case harness.MayStillArrive(t.Transport, sendErr):
 			require.LessOrEqual(t, arrived, 1)
 		default:
 			require.ErrorIs(t, sendErr, context.Canceled)

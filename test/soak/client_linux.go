@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -21,6 +22,7 @@ const writers = 2
 type job struct {
 	Transport, Addr string
 	Journals        []journal
+	Fragile         mr.Remote
 	Seed            uint64
 }
 
@@ -31,7 +33,7 @@ var (
 
 // work dials again whenever its connection has been lost, until finish.
 var work = harness.NewProc(func(s *harness.Side, job job) {
-	e := s.Open(harness.Config{Transports: []string{job.Transport}, PeerTimeout: peerTimeout})
+	e := s.Open(harness.Config{PeerTimeout: peerTimeout})
 	workers := []*worker{{memory: make([]byte, maxMessage)}}
 	for i, j := range job.Journals {
 		workers = append(workers, &worker{journal: &j, memory: make([]byte, maxRecord)})
@@ -39,6 +41,7 @@ var work = harness.NewProc(func(s *harness.Side, job job) {
 			workers[i+1].memory = s.Alloc(maxRecord, mr.Local).Bytes()
 		}
 	}
+	workers = append(workers, &worker{fragile: job.Fragile, memory: make([]byte, fragileSize)})
 	for round := uint64(0); !finishing.Load(); round++ {
 		conn, err := e.Dial(s.Ctx, job.Addr)
 		if err != nil { // one of the two was stopped; lasting failure shows as a hang
@@ -61,14 +64,17 @@ type worker struct {
 	conn    *endpoint.Conn
 	random  *rand.Rand
 	memory  []byte
-	journal *journal // nil for the one that sends messages
-	count   uint64   // acknowledged
+	journal *journal // nil for the one that sends messages, and the one that has a fragile region
+	fragile mr.Remote
+	count   uint64 // acknowledged
 }
 
 func (w *worker) run() (err error) {
 	step := w.echo
 	if w.journal != nil {
 		step, err = w.write, w.resume()
+	} else if w.fragile.Len() > 0 {
+		step = w.probe
 	}
 	for err == nil && !finishing.Load() {
 		err = step()
@@ -93,18 +99,43 @@ func (w *worker) persist(call func(context.Context) error) error {
 func (w *worker) echo() error {
 	number := w.random.Uint32() >> 1
 	seed, buf := harness.Seed(number), w.memory[:sizeOf(uint64(number), maxMessage)]
-	if err := w.persist(func(ctx context.Context) error { return w.conn.Send(ctx, seed.Fill(buf)) }); err != nil {
+	if err := w.persist(func(ctx context.Context) error {
+		err := w.conn.Send(ctx, seed.Fill(buf))
+		if harness.MayStillArrive(w.Transport, err) {
+			return nil
+		}
+		return err
+	}); err != nil {
 		return err
 	}
 	return w.persist(func(ctx context.Context) error {
 		clear(buf)
 		n, err := w.conn.Recv(ctx, w.memory)
 		if err == nil {
-			require.Len(w, buf, n)
+			require.Equal(w, len(buf), n, w.Transport)
 			seed.Check(w, buf)
 		}
 		return err
 	})
+}
+
+// probe uses memory that may fault.
+func (w *worker) probe() error {
+	time.Sleep(5 * time.Millisecond)
+	buf := w.memory[:sizeOf(w.random.Uint64(), fragileSize)]
+	err := w.persist(func(ctx context.Context) error { return w.conn.Put(ctx, w.fragile, harness.Seed(1).Fill(buf)) })
+	if err == nil {
+		clear(buf)
+		err = w.persist(func(ctx context.Context) error { return w.conn.Get(ctx, buf, w.fragile) })
+	}
+	if err == nil {
+		harness.Seed(1).Check(w, buf[:min(len(buf), soundPart)])
+	} else if errors.Is(err, mr.ErrAccess) {
+		require.ErrorIs(w, err, syscall.EFAULT)
+		require.Greater(w, len(buf), soundPart)
+		return nil
+	}
+	return err
 }
 
 // resume checks what an earlier connection, or an earlier process, was told had been written.

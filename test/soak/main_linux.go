@@ -17,17 +17,27 @@ import (
 
 var (
 	duration = flag.Duration("duration", time.Minute, "how long to run")
-	clients  = flag.Int("clients", 4, "client processes")
+	clients  = flag.Int("clients", 5, "client processes")
 	seed     = flag.Uint64("seed", 1, "of the operations and the faults; timing still varies")
 )
 
-func main() { harness.Main(run) }
+func main() {
+	if os.Getenv("WEFT_RDMA_ADDR") != "" { // a card is in the host's network
+		harness.Main(run)
+	}
+	harness.MainInOwnNetwork(run)
+}
 
 func run() int {
 	flag.Parse()
 	transports := harness.HostTransports()
 	if os.Getenv("WEFT_RDMA_ADDR") != "" {
 		transports = append(harness.CardTransports(), transports...)
+	}
+	if harness.HasOwnNetwork() {
+		transports = append(transports, harness.OnlyRails()...)
+	} else {
+		fmt.Println("soak: it has no network of its own, so no link will be slow or lossy")
 	}
 	if flag.NArg() > 0 || *duration < time.Second || *clients < 1 || *clients > 64 || len(transports) == 0 {
 		fmt.Fprintln(os.Stderr, "soak: it takes no arguments, a -duration of 1s or more, 1 to 64 -clients, and at least one transport")
@@ -53,19 +63,29 @@ type client struct {
 
 type tormentor struct {
 	*harness.Side
-	random       *rand.Rand
-	server       *harness.Peer
-	clients      []*client
-	stops, kills int
+	random                       *rand.Rand
+	server                       *harness.Peer
+	clients                      []*client
+	stops, kills, squeezes, cuts int
 }
 
 func soak(s *harness.Side, transports []string) {
-	t := &tormentor{Side: s, random: rand.New(rand.NewPCG(*seed, 0)), server: s.Spawn(harness.Process{Fresh: true})}
-	t.server.Open(harness.Config{Transports: transports, PeerTimeout: peerTimeout})
-	addr := t.server.Listen()
-	t.server.ServeEchoes(maxMessage)
+	t := &tormentor{Side: s, random: rand.New(rand.NewPCG(*seed, 0)), server: s.Spawn(harness.Measured)}
+	if harness.HasOwnNetwork() {
+		s.MakeNetwork()
+	}
+	var served []string // by the endpoint that was opened last
+	var target harness.Target
 	for i := range *clients {
-		c := &client{job: job{Transport: transports[i%len(transports)], Addr: addr}, progress: make([]uint64, writers)}
+		transport := transports[i*min(len(transports), *clients) / *clients]
+		if !slices.Contains(served, transport) {
+			if served = slices.DeleteFunc(slices.Clone(transports), isRails); isRails(transport) { // its devices are named
+				served = []string{transport}
+			}
+			t.server.Open(harness.Config{Transports: served, PeerTimeout: peerTimeout})
+			target = serve.On(t.server, harness.None{})
+		}
+		c := &client{job: job{Transport: transport, Addr: target.Addr, Fragile: target.Whole}, progress: make([]uint64, writers)}
 		for range writers {
 			c.job.Journals, c.moved = append(c.job.Journals, newJournal.On(t.server, harness.None{})), append(c.moved, time.Now())
 		}
@@ -96,9 +116,11 @@ func soak(s *harness.Side, transports []string) {
 	checkFlat(s, samples)
 }
 
+func isRails(transport string) bool { return transport == harness.Rails }
+
 func (t *tormentor) start(c *client) {
 	c.job.Seed = t.random.Uint64()
-	c.peer = t.Spawn(harness.Process{Fresh: true})
+	c.peer = t.Spawn(harness.Process{Fresh: true, Transport: c.job.Transport})
 	c.ended = work.Start(c.peer, c.job)
 }
 
@@ -108,17 +130,41 @@ func (t *tormentor) sleep(most time.Duration) {
 
 func (t *tormentor) fault() {
 	c := t.clients[t.random.IntN(len(t.clients))]
-	switch t.random.IntN(6) {
+	switch t.random.IntN(9) {
 	case 0:
-		t.pause(t.server, peerTimeout*3/4) // long enough for a cancelled transfer to cost its connection
+		t.pause(t.server, peerTimeout*3/4) // long enough for a cancelled transfer on a card to cost its connection
 	case 1:
 		t.pause(c.peer, 2*peerTimeout)
 	case 2, 3:
 		t.pause(c.peer, peerTimeout/4)
+	case 4:
+		t.slowDown()
+	case 5:
+		t.squeeze(harness.Link{LossPercent: 1 + t.random.IntN(5)}, peerTimeout/2)
+	case 6:
+		t.cuts++
+		cutFiles.On(t.server, 20)
 	default:
 		t.kills++
 		c.peer.Kill()
 		t.start(c)
+	}
+}
+
+// slowDown has all clients share a link on which a large transfer outlasts PeerTimeout. That must lose nobody.
+func (t *tormentor) slowDown() {
+	time.Sleep(time.Second) // for the losses of the fault before
+	before := lostPeers.On(t.server, harness.None{})
+	t.squeeze(harness.Link{Kilobits: 4000 + t.random.IntN(16_000)}, peerTimeout*5/4)
+	require.Equal(t, before, lostPeers.On(t.server, harness.None{}), "peers that the server has lost")
+}
+
+func (t *tormentor) squeeze(link harness.Link, d time.Duration) {
+	if harness.HasOwnNetwork() {
+		t.squeezes++
+		t.Shape(link)
+		time.Sleep(d)
+		t.Shape(harness.Link{})
 	}
 }
 
@@ -151,8 +197,8 @@ func (t *tormentor) show(elapsed time.Duration, last harness.Footprint) {
 			records += count
 		}
 	}
-	fmt.Printf("%8v  %9d records  %4d stops  %4d kills  server: %4d MiB, %3d descriptors\n",
-		elapsed.Round(time.Second), records, t.stops, t.kills, last.Resident>>20, last.Descriptors)
+	fmt.Printf("%8v  %9d records  %4d stops  %4d kills  %4d bad links  %4d cut files  server: %4d MiB, %3d descriptors\n",
+		elapsed.Round(time.Second), records, t.stops, t.kills, t.squeezes, t.cuts, last.Resident>>20, last.Descriptors)
 }
 
 // checkFlat compares the least of the last third with the most of the first, since peers come and go.

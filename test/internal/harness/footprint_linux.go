@@ -13,6 +13,9 @@ import (
 // A Footprint is what a process holds that must not grow with time.
 type Footprint struct{ Resident, Descriptors, Goroutines int }
 
+// Measured starts a peer in which C gives back what is freed, so that its footprint shows leaks.
+var Measured = Process{Fresh: true, Env: []string{"MALLOC_MMAP_THRESHOLD_=131072"}}
+
 var footprint = NewFunc(func(s *Side, _ None) Footprint {
 	debug.FreeOSMemory()
 	return Footprint{resident(s, os.Getpid()), len(Descriptors()), len(Goroutines())}

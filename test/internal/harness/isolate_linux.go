@@ -22,13 +22,20 @@ const (
 	RegionMapping = "/memfd:weft-region"
 )
 
-var notIsolated error
+var (
+	notIsolated   error
+	hasOwnNetwork bool
+)
+
+// HasOwnNetwork reports whether [MainInOwnNetwork] got one.
+func HasOwnNetwork() bool { return hasOwnNetwork }
 
 // isolate runs this program again with a ShmFolder of its own, so that every file in there is
 // a test's. It returns in that run, or if there can be none.
-func isolate() {
+func isolate(namespaces uintptr) {
 	switch os.Getenv(isolatedVariable) {
 	case "begun":
+		hasOwnNetwork = namespaces&unix.CLONE_NEWNET != 0
 		notIsolated = errors.Join(MountShm("75%"), os.Setenv(isolatedVariable, "done"))
 		return
 	case "done": // by a parent, whose other tests share the folder
@@ -37,7 +44,7 @@ func isolate() {
 	again := self(os.Args[1:]...)
 	again.Env = append(os.Environ(), isolatedVariable+"=begun")
 	again.Stdin, again.Stdout = os.Stdin, os.Stdout
-	again.SysProcAttr.Cloneflags = unix.CLONE_NEWNS
+	again.SysProcAttr.Cloneflags = unix.CLONE_NEWNS | namespaces
 	if uid := os.Geteuid(); uid != 0 {
 		again.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
 		again.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: uid, Size: 1}}

@@ -145,11 +145,14 @@ func (p *Peer) CloseConn() { closeConn.On(p, None{}) }
 // its listener gets from now on.
 func (p *Peer) ServeEchoes(size int) { serveEchoes.Start(p, size) }
 
-var serveEchoes = NewProc(func(s *Side, size int) {
-	for conn, err := s.Listener.Accept(s.Ctx); err == nil; conn, err = s.Listener.Accept(s.Ctx) {
-		go echo(s.Ctx, conn, make([]byte, size))
+var serveEchoes = NewProc(func(s *Side, size int) { ServeEchoes(s.Ctx, s.Listener, size) })
+
+// ServeEchoes is that of a Peer, in this process, until ctx ends.
+func ServeEchoes(ctx context.Context, l *endpoint.Listener, size int) {
+	for conn, err := l.Accept(ctx); err == nil; conn, err = l.Accept(ctx) {
+		go echo(ctx, conn, make([]byte, size))
 	}
-})
+}
 
 func echo(ctx context.Context, conn *endpoint.Conn, buf []byte) {
 	for n, err := conn.Recv(ctx, buf); err == nil; n, err = conn.Recv(ctx, buf) {

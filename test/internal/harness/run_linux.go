@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/rdmatest"
@@ -78,7 +79,12 @@ func wantedTransports() []string {
 
 // Main does not return. It makes this process a peer if it was started as one, and otherwise
 // exits with the status of run, which gets a /dev/shm of its own where the system allows.
-func Main(run func() int) {
+func Main(run func() int) { enter(run, 0) }
+
+// MainInOwnNetwork is Main for a program that calls [Side.MakeNetwork], if [HasOwnNetwork].
+func MainInOwnNetwork(run func() int) { enter(run, unix.CLONE_NEWNET) }
+
+func enter(run func() int, namespaces uintptr) {
 	if os.Getenv(peerVariable) != "" {
 		os.Exit(servePeer())
 	}
@@ -87,7 +93,7 @@ func Main(run func() int) {
 		os.Exit(2)
 	}
 	_ = os.Setenv("FI_OFI_RXM_MSG_RX_SIZE", "128") // or each connection on Datagrams clears 50 MiB more
-	isolate()
+	isolate(namespaces)
 	if parallel := flag.Lookup("test.parallel"); parallel != nil { // many tests mostly wait
 		_ = parallel.Value.Set(Scale("4", "2")) // the command line is parsed later, and wins
 	}
@@ -206,3 +212,8 @@ func Unavailable(t testing.TB, why error) {
 // SendsToStoppedPeer reports whether a Send can return while the peer's process does not run.
 // Elsewhere a message depends on its sender until the peer's library has it.
 func SendsToStoppedPeer(transport string) bool { return !ByName(transport) && transport != Rails }
+
+// MayStillArrive reports whether a Send that was cancelled says so, on a transport where it may.
+func MayStillArrive(transport string, err error) bool {
+	return err != nil && transport != "shm" && transport != "socket" && strings.Contains(err.Error(), "may still arrive")
+}
