@@ -145,7 +145,7 @@ func exitOnSlowLink(t *Test) {
 
 func exitOnLossyLink(t *Test) {
 	receiver := newReceiver(t, Config{})
-	for _, f := range slices.Repeat([]farewell{{lastClose, 10 * kib, 10}, {lastSend, 10 * kib, 10}}, sized(10, 1)) {
+	for _, f := range slices.Repeat([]farewell{{lastClose, 10 * kib, 10}, {lastSend, 10 * kib, 10}}, sized(40, 1)) {
 		t.Shape(harness.Link{})
 		sender := newSender(t, Config{}, receiver)
 		t.Shape(harness.Link{LossPercent: 3})
