@@ -167,8 +167,8 @@ func (c *Conn) Close() (err error) {
 }
 
 // leaveWait is how long Leave and CloseWrite wait for a link that must hear from the peer's side before the
-// end has been sent.
-const leaveWait = 100 * time.Millisecond
+// end has been sent. It outlasts TCP's retransmission of a lost packet.
+const leaveWait = 500 * time.Millisecond
 
 // Leave ends the connection behind what has been sent, without waiting for the peer.
 func (c *Conn) Leave() {
