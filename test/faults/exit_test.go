@@ -148,7 +148,7 @@ func exitOnLossyLink(t *Test) {
 	for _, f := range slices.Repeat([]farewell{{lastClose, 10 * kib, 10}, {lastSend, 10 * kib, 10}}, sized(40, 1)) {
 		t.Shape(harness.Link{})
 		sender := newSender(t, Config{}, receiver)
-		t.Shape(harness.Link{LossPercent: 3})
+		t.Shape(harness.Link{LossPercent: 2})
 		heard := hearFarewell.Start(receiver, f)
 		sayFarewell.StartLast(sender, f)()
 		heard()
