@@ -41,7 +41,8 @@ type TransportStats struct {
 	// Unregistered counts the transfers that a card left to copying: those whose memory
 	// could not be registered, and Gets of at most 64 bytes into a GPU.
 	Unregistered uint64
-	// MappedBytes counts those that this side moved through its mappings of peers' regions, 8 for an atomic.
+	// MappedBytes counts those that this side moved through its mappings of peers' regions, 8 for an
+	// atomic. That includes the peers' Puts and messages that it copied from there.
 	MappedBytes uint64
 	// Rails has an entry for each local device that has carried a connection, by name.
 	Rails map[string]RailStats

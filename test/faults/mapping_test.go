@@ -28,7 +28,8 @@ func TestMapping(t *testing.T) {
 		stoppedOwnerDoesNotMatter, onlySomeRegionsAreMapped, mappingGrantsNoMore, atomicsAgreeOnAllPaths,
 		idlePeerDoesNotDelayClose, stragglerMissesClosedRegion, stragglerMissesClosedEndpoint, stragglerKeepsBufferOut,
 		copiesDoNotHideDeath, copiesDoNotHideSilence, longCopyYields, cancelledPutIsNotOvertaken,
-		closedRegionsAreUnmapped, manyRegionsAreServed, manyBuffersAreServed, fullPeerIsServed)
+		closedRegionsAreUnmapped, manyRegionsAreServed, manyBuffersAreServed, fullPeerIsServed,
+		peerCopiesFromSource, cancelledSourceIsLeftAlone, sourceOutlivesItsMapping)
 }
 
 const leastMapped = 64 * kib
@@ -530,4 +531,70 @@ var getWithNoDescriptor = harness.NewProc(func(s *Side, handle mr.Remote) {
 func fullPeerIsServed(t *Test) {
 	_, peer := t.Pair(Config{})
 	getWithNoDescriptor.On(peer, t.Alloc(mib, mr.RemoteRead).Remote())
+}
+
+func peerMappedBytes(peer *harness.Peer) int { return int(peer.Stats().Transports["shm"].MappedBytes) }
+
+// newSource returns a region that the peer has been led to map.
+func newSource(t *Test, target mr.Remote) *mr.Region {
+	source := t.Alloc(target.Len()+1, mr.RemoteRead)
+	require.NoError(t, t.Conn.Put(t.Ctx, target, source.Bytes()[1:]))
+	return source
+}
+
+func peerCopiesFromSource(t *Test) {
+	const size = 5*mib + 3
+	conn, peer := t.Pair(Config{})
+	target := peer.Register(size, harness.Everything, 1)
+	source, before := Seed(2).Fill(newSource(t, target).Bytes()[1:]), peerMappedBytes(peer)
+	require.NoError(t, conn.Put(t.Ctx, target, source))
+	peer.Holds(target, source)
+	require.Equal(t, before+size, peerMappedBytes(peer))
+	require.ErrorIs(t, conn.Put(t.Ctx, peer.Register(size, mr.RemoteRead, 1), source), mr.ErrAccess)
+
+	source, before = Seed(3).Fill(borrow(t.Side, newPool(t.Side, size), size).Bytes()), peerMappedBytes(peer)
+	received := harness.Expecting.Start(peer, []Message{{Size: size, Seed: 3}})
+	require.NoError(t, conn.Send(t.Ctx, source))
+	received()
+	require.Equal(t, before+size-1, peerMappedBytes(peer))
+}
+
+func cancelledSourceIsLeftAlone(t *Test) {
+	const size = 512 * kib
+	conn, peer := t.Pair(patient)
+	target, other := peer.Register(size, harness.Everything, 1), peer.Register(size, harness.Everything, 1)
+	source, kept := Seed(1).Fill(newSource(t, target).Bytes()[1:]), Seed(3).Fill(newSource(t, other).Bytes()[1:])
+	require.NoError(t, conn.Put(t.Ctx, target, source))
+	peer.Stop()
+	beside := conn.NewBatch()
+	beside.Put(other, kept)
+	require.NoError(t, beside.Start())
+	require.ErrorIs(t, conn.Put(t.Timeout(4*moment), target, source), context.DeadlineExceeded)
+	Seed(2).Fill(source)
+	peer.Continue()
+	require.NoError(t, beside.Wait(t.Ctx))
+	peer.Holds(other, kept)
+	peer.Holds(target, Seed(1).Bytes(size))
+
+	before := peerMappedBytes(peer)
+	require.NoError(t, conn.Put(t.Ctx, target, kept))
+	require.Equal(t, before+size, peerMappedBytes(peer))
+}
+
+// Closing a region takes it from the peer, and not from the calls that are using it.
+func sourceOutlivesItsMapping(t *Test) {
+	const size = 3 * mib
+	conn, peer := t.Pair(patient)
+	target := peer.Register(size, harness.Everything, 1)
+	source := newSource(t, target)
+	content, b := Seed(2).Fill(source.Bytes()[1:]), conn.NewBatch()
+	b.Put(target, content)
+	b.Send(content)
+	peer.Stop()
+	require.NoError(t, b.Start())
+	require.NoError(t, t.Promptly(0, source.Close))
+	peer.Continue()
+	peer.Expect(Message{Size: size, Seed: 2})
+	require.NoError(t, b.Wait(t.Ctx))
+	peer.Holds(target, Seed(2).Bytes(size))
 }

@@ -138,8 +138,8 @@ var recvAndStop = harness.NewFunc(func(s *Side, size int) (whole int) {
 
 func cancelledSendIsAllOrNothing(t *Test) {
 	_, peer := t.Pair(patient)
-	for _, size := range []int{2*mib - kib, bulk} {
-		conn, buf := t.Connect(peer), Seed(1).Bytes(size)
+	for _, buf := range [][]byte{make([]byte, 2*mib-kib), make([]byte, bulk), t.Alloc(bulk, mr.RemoteRead).Bytes()} { // the peer may map the last
+		conn, size := t.Connect(peer), len(Seed(1).Fill(buf))
 		received := recvAndStop.Start(peer, size)
 		ctx, cancel := context.WithCancel(t.Ctx)
 		returned := harness.Go(func() error { return conn.Send(ctx, buf) })

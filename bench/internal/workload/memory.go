@@ -46,7 +46,7 @@ type buffer struct {
 // allocate returns size bytes, which peers can reach if exposed is set.
 func (e *end) allocate(kind job.Memory, size int, exposed bool) (a *arena, err error) {
 	a, size = new(arena), max(size, 1)
-	access := mr.Local
+	access := mr.RemoteRead // so that a peer on this host may copy from it
 	if exposed {
 		access = allAccess
 	}

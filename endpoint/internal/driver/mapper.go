@@ -15,6 +15,11 @@ type Mapper interface {
 	// Recall keeps the peer from entering the region again. It returns nil unless the peer is in there now.
 	Recall(region *registry.Region) registry.Straggler
 
+	// Disown tells the peer to copy no more from the first count sources that this side has named. It
+	// sees that in Disowned at once, ahead of the frames that wait for it.
+	Disown(count uint64)
+	Disowned() uint64
+
 	// Import reads the untrusted result of the peer's Expose, for a region of size bytes. It returns
 	// nil if that cannot be mapped.
 	Import(exposed []byte, size int) (View, error)

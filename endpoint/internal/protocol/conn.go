@@ -5,7 +5,7 @@
 // A call that cannot finish at once becomes an [Op] (op.go), which later polls complete (poll.go). Outgoing
 // records are packed into frames (output.go), and incoming ones are dispatched (input.go) to the code for
 // messages (send.go, recv.go, arrival.go, offer.go, credit.go) or for one-sided work (transfer.go,
-// native.go and mapped.go at the initiator, serve.go at the target, payload.go for the bytes of both).
+// native.go and mapped.go at the initiator, serve.go at the target, payload.go and source.go for the bytes of both).
 package protocol
 
 import (

@@ -24,7 +24,7 @@ func FuzzFrames(f *testing.F) {
 		copy(all[:], args)
 		return wire.Append(nil, kind, &all, []byte(payload))
 	}
-	for kind := wire.Untagged; kind <= wire.Bye; kind++ {
+	for kind := wire.Untagged; kind <= wire.PutFrom; kind++ {
 		f.Add(record(kind, "", 1, 0, 8, 1), record(kind, "", marker, 8, 8, 2))
 	}
 	f.Add(record(wire.Put, "12345678", marker, 60), record(wire.Put, "12345678", marker, 1<<64-4))

@@ -135,6 +135,10 @@ func (c *Conn) handle(r *wire.Record) error {
 		c.relieve()
 	case wire.Put:
 		c.onPut(r)
+	case wire.Source:
+		c.onSource(a[0], a[1], a[2])
+	case wire.PutFrom:
+		return c.onPutFrom(r)
 	case wire.PutRefused:
 		return c.onPutRefused(a[0], refusal(a[1]))
 	case wire.PutsDone:

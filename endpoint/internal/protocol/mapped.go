@@ -17,6 +17,7 @@ type mapping struct {
 	// orphans counts the served puts and atomics that were cancelled and may yet land. Nothing may overtake them.
 	orphans          int
 	putting, getting bulk.Copier
+	sources
 }
 
 func (c *Conn) maps(region registry.ID) bool {
@@ -65,22 +66,27 @@ func (c *Conn) TryTransfer(r *Request, remote *mr.Remote) (old uint64, done bool
 
 // operate does one operation on the peer's memory. next is where the source of the following one starts, or nil.
 func (c *Conn) operate(kind wire.Kind, remote, local []byte, next *byte, operands [2]uint64) (old uint64, _ refusal) {
-	switch size := uint64(len(remote)); kind {
+	switch size := len(remote); kind {
 	case wire.Put:
 		c.putting.Copy(remote, local, next)
-		c.bytesOut += size
+		c.countMapped(&c.bytesOut, size)
 	case wire.Get:
 		c.getting.Copy(local[:size], remote, next)
-		c.bytesIn += size
+		c.countMapped(&c.bytesIn, size)
 	default:
 		word := unsafe.Pointer(unsafe.SliceData(remote))
 		if uintptr(word)%wordSize != 0 {
 			return 0, misaligned
 		}
 		old = apply(kind, operands, (*uint64)(word))
+		c.countMapped(&c.bytesOut, size)
 	}
-	c.stats.Mapped += uint64(len(remote))
 	return old, granted
+}
+
+func (c *Conn) countMapped(direction *uint64, size int) {
+	*direction += uint64(size)
+	c.stats.Mapped += uint64(size)
 }
 
 func (p *piece) size() int { return sizeOf(p.kind, p.local) }
@@ -138,7 +144,9 @@ func (c *Conn) exposeMapping(g *grant) []byte {
 	if whole, _ := g.whole.Region.Parent(); !c.maps(g.id) || c.grantOf(whole.ID()) == nil {
 		return nil
 	}
-	return c.mapper.Expose(g.whole.Region)
+	exposed := c.mapper.Expose(g.whole.Region)
+	g.exposed = exposed != nil
+	return exposed
 }
 
 func (c *Conn) importMapping(l *lease, exposed []byte) (err error) {

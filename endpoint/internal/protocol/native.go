@@ -190,6 +190,7 @@ func (c *Conn) finishTransfers() {
 	for _, result := range c.results {
 		f := &c.flights[result.ID]
 		if result.Declined {
+			c.stats.Declined++
 			c.redo(&f.segment)
 		} else {
 			c.countTransfer(&f.segment)
@@ -214,13 +215,12 @@ func (c *Conn) countTransfer(seg *segment) {
 	}
 }
 
-// redo has the peer's CPU serve a segment that the card declined.
+// redo has the peer's CPU serve a segment that the card declined, or whose source it could not map.
 func (c *Conn) redo(whole *segment) {
 	if cause := whole.op.stopCause; cause != nil {
 		whole.op.abandon(cause)
 		return
 	}
-	c.stats.Declined++
 	for done := 0; done < whole.local.Len(); {
 		part := *whole
 		part.local = whole.local.Slice(done, c.cut(whole.local.Len()-done))

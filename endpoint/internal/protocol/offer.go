@@ -35,6 +35,7 @@ type offers struct {
 type offer struct {
 	id         uint64
 	size       int
+	source     source
 	inUnpulled list.Node[message]
 	puller     *Op // a receive, or a fetch
 	follower   *Op // a receive that waits for the fetch
@@ -53,6 +54,9 @@ func (c *Conn) makeOffer(o *Op, m *send) bool {
 	}
 	c.offering[c.lastOffer], o.offer = o, c.lastOffer
 	o.pending++
+	if c.grantOfSource(m.local) != nil {
+		c.nameSource(m.local, o.offer)
+	}
 	c.record(wire.Offer, wire.Args{uint64(m.class), m.tag, uint64(m.local.Len()), o.offer})
 	return true
 }
@@ -104,6 +108,9 @@ func (c *Conn) onOffer(rawClass, tag, size, id uint64) error {
 	}
 	m := spareOffers.Get().(*message)
 	m.class, m.tag, m.offer.id, m.offer.size = class, tag, id, int(size)
+	if c.sourceOffer == id {
+		m.offer.source = c.source
+	}
 	if c.offered == nil {
 		c.offered = map[uint64]*message{}
 	}
@@ -294,7 +301,7 @@ func (c *Conn) Fetch() {
 // up by messages that none of them takes and that there is no room to store.
 func (c *Conn) noticeDeadlock(elapsed, patience time.Duration) {
 	waiting := !c.waiting[wire.Untagged].Empty() || !c.waiting[wire.Tagged].Empty()
-	heldUp := (c.wanted > c.granted || !c.unpulled.Empty()) && c.large.segments == 0
+	heldUp := (c.wanted > c.granted || !c.unpulled.Empty()) && c.large.segments == 0 && c.large.ops.Empty()
 	if !waiting || !heldUp || c.freed != c.freedThen {
 		c.stuckFor, c.freedThen = 0, c.freed
 		return

@@ -196,7 +196,7 @@ func (c *Conn) emitPayloads() {
 // prefetch overlaps the cache misses of a scattered segment with the copying of those before it.
 func prefetch(queue *ring.Ring[segment]) {
 	const ahead = 2
-	if queue.Len() > ahead && !queue.At(ahead).local.OnGPU() {
+	if queue.Len() > ahead && !queue.At(ahead).local.OnGPU() && !queue.At(ahead).fromSource {
 		bulk.Prefetch(queue.At(ahead).local.Bytes())
 	}
 }
@@ -208,6 +208,10 @@ func (c *Conn) emit(seg *segment) bool {
 			return false
 		}
 		seg.local, seg.taken = driver.Host(copied, nil), true
+	}
+	if seg.fromSource && !seg.withdrawn {
+		c.emitFromSource(seg)
+		return true
 	}
 	if seg.kind != wire.Refused && !seg.withdrawn {
 		return c.carry(seg.kind, &wire.Args{seg.region, seg.offset}, seg.local, loan{op: seg.op, grant: seg.grant, staged: seg.staged}, seg.last)
@@ -261,7 +265,11 @@ func (c *Conn) land(r *wire.Record, room driver.Buffer, l landing) {
 		c.tail.room = room
 		return
 	}
-	bulk.Copy(room.Bytes(), r.Payload)
+	if r.Kind == wire.PutFrom {
+		c.getting.Copy(room.Bytes(), r.Payload, nil)
+	} else {
+		bulk.Copy(room.Bytes(), r.Payload)
+	}
 	c.landed(&l)
 }
 

@@ -266,6 +266,7 @@ func (c *Conn) withdrawSends(o *Op, failed bool) bool {
 		o.sent, o.begun = 0, false
 	}
 	if o.offer != 0 {
+		c.disownSources()
 		c.record(wire.Withdraw, wire.Args{o.offer})
 		c.closeOffer(o)
 	}

@@ -30,14 +30,16 @@ type target struct {
 // A grant is a region on loan to this connection, from the peer's first use until the region
 // is closed. That way each operation on it needs no lock but the connection's.
 type grant struct {
-	id        registry.ID
-	whole     driver.Buffer
-	access    mr.Access
-	uses      int  // payloads on their way in or out
-	leased    bool // the peer has the device's keys
-	recalled  bool
-	fragile   bool               // its memory may fault
-	straggler registry.Straggler // the peer's copy that was under way at the recall, if any
+	id       registry.ID
+	whole    driver.Buffer
+	access   mr.Access
+	uses     int  // payloads on their way in or out
+	leased   bool // the peer has the device's keys
+	recalled bool
+	fragile  bool // its memory may fault
+	// As the source of this side's puts: the peer has been told of it, has had its lease, and has failed to map it.
+	named, exposed, unmappable bool
+	straggler                  registry.Straggler // the peer's copy that was under way at the recall, if any
 }
 
 // A refusal is the target's verdict on an operation.
@@ -50,6 +52,7 @@ const (
 	noRight
 	misaligned
 	faulted
+	unmapped // the put's source
 )
 
 func (r refusal) err() error {

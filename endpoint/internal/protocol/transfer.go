@@ -34,6 +34,7 @@ type segment struct {
 	staged         bool // its bytes come through the gather stage
 	taken          bool // local is the stage's copy
 	withdrawn      bool
+	fromSource     bool // the peer copies this put from its mapping
 	last           bool // it ends a message that was offered
 }
 
@@ -202,21 +203,29 @@ func (c *Conn) issueSegment(o *Op) bool {
 		if l := c.leaseOf(p.region); l.asking || c.copyPieces(o, l) {
 			return !l.asking
 		}
+	} else if pullsFromSource(o, p) {
+		if l := c.leaseOf(o.claim.offer.source.region); l.asking || c.copyFromSource(o, p) {
+			return !l.asking
+		}
 	}
+	fromSource := c.putsFromSource(p)
 	size := p.local.Len() - o.issued
 	if c.yielding > 0 {
 		size = min(size, yieldingSegment)
 		c.yielding -= size
 	}
-	if keys != nil {
+	switch {
+	case keys != nil:
 		size = min(size, driver.MaxPiece)
-	} else if p.kind == wire.Pull && size == p.local.Len()-o.issued {
+	case fromSource:
+		size = min(size, maxFromSource)
+	case p.kind == wire.Pull && size == p.local.Len()-o.issued:
 		size = c.cutMessage(size)
-	} else {
+	default:
 		size = c.cut(size)
 	}
 	seg := segment{
-		op: o, lane: o.lane, kind: p.kind, piece: int32(o.nextPiece),
+		op: o, lane: o.lane, kind: p.kind, piece: int32(o.nextPiece), fromSource: fromSource,
 		local: p.local.Slice(o.issued, size), region: p.region, offset: p.offset + uint64(o.issued),
 	}
 	if o.issued += size; o.issued == p.local.Len() {
@@ -296,6 +305,8 @@ func (c *Conn) onPutsDone(count uint64) error {
 		seg := c.puts.Pop()
 		if seg.op == nil {
 			c.orphans--
+		} else if seg.fromSource {
+			c.endFromSource(&seg)
 		}
 		c.segmentEnded(&seg, seg.local.Len())
 	}
@@ -360,7 +371,9 @@ func (c *Conn) withdrawPieces(o *Op) bool {
 		}
 		for i := range answers.Len() {
 			if seg := answers.At(i); seg.op == o {
-				seg.op = nil
+				if seg.op = nil; seg.fromSource {
+					c.disownSources()
+				}
 				if o.pending--; answers != &c.gets {
 					c.orphans++
 				}

@@ -155,6 +155,8 @@ func (l *link) Prune() (recalled bool) {
 	return recalled
 }
 
+func (l *link) Disowned() uint64 { return l.borrowed.disowned.Load() }
+
 func (b *borrower) unmapAll() {
 	for _, f := range b.files {
 		f.unmap()

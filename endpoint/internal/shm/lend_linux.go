@@ -21,11 +21,12 @@ type ledger struct {
 	using atomic.Uint64 // the borrower's only word
 	_     [2*lineSize - 8]byte
 
-	failed  atomic.Uint64 // the ticket of a copy that the owner did not wait for
-	_       [lineSize - 8]byte
-	recalls atomic.Uint64
-	_       [lineSize - 8]byte
-	slots   [maxLoans]atomic.Uint64
+	disowned atomic.Uint64
+	failed   atomic.Uint64 // the ticket of a copy that the owner did not wait for
+	_        [lineSize - 16]byte
+	recalls  atomic.Uint64
+	_        [lineSize - 8]byte
+	slots    [maxLoans]atomic.Uint64
 }
 
 const maxLoans = 4096
@@ -118,6 +119,8 @@ func (l *link) Recall(region *registry.Region) registry.Straggler {
 	l.remains.users.Add(1)
 	return &straggler{l.remains, l.lent, t}
 }
+
+func (l *link) Disown(count uint64) { l.lent.disowned.Store(count) }
 
 // remains are what a straggler needs of a link, which may be closed first.
 type remains struct {

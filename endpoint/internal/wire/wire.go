@@ -60,6 +60,12 @@ const (
 	Fin                            // no message follows
 	FinAck                         // all messages have arrived
 	Bye                            // nothing follows, and nothing was lost
+)
+
+// Bytes that the receiver copies from its mapping of the sender's region.
+const (
+	Source  Kind = iota + Bye + 1 // region, offset, offer's id or zero: where those of that Offer, or of the next PutFrom, lie
+	PutFrom                       // region, offset, size: answered like Put
 	kinds
 )
 
@@ -75,6 +81,7 @@ var shapes = [kinds]struct {
 	Get: {args: 3}, Data: {payload: true, tail: true}, Refused: {args: 1},
 	FetchAdd: {args: 3}, CompareSwap: {args: 4}, Word: {args: 2},
 	Lease: {args: 1}, Keys: {args: 3, payload: true}, Revoke: {args: 1}, Revoked: {args: 1},
+	Source: {args: 3}, PutFrom: {args: 3},
 }
 
 const (

@@ -1,0 +1,147 @@
+package protocol
+
+import (
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
+)
+
+// sources keeps the bytes of a served put, or of an offer, out of the link if they lie in a mappable
+// region: the peer leases that like any other, and copies them from there.
+//
+// Once a call has been cancelled the peer begins no more copies. One that is under way may read the buffer's
+// later contents, but never with success: a put has failed, and an offer's last byte is always pulled.
+// There is nothing like it for a destination, which a peer that was stopped would write to after the call.
+type sources struct {
+	sourcesNamed uint64
+	putsDisowned uint64 // the puts before this one may be refused although the peer has a mapping
+
+	source      source // that the peer named last
+	sourceOffer uint64
+}
+
+// A source is where in the peer's regions some bytes lie. Its region is zero if there is none.
+type source struct{ region, offset, number uint64 }
+
+const (
+	// minFromSource is the least put that is worth the peer's lease.
+	minFromSource = 4 << 10
+	// maxFromSource is the most that one record asks the peer to copy.
+	maxFromSource = 256 << 10
+	// maxLeases bounds those that the peer can cause.
+	maxLeases = 16384
+)
+
+// grantOfSource returns the loan of the region that local lies in, if the peer may be able to map that.
+func (c *Conn) grantOfSource(local driver.Buffer) *grant {
+	if local.Region == nil || !c.maps(local.Region.ID()) {
+		return nil
+	}
+	return c.grantOf(local.Region.ID())
+}
+
+func (c *Conn) nameSource(local driver.Buffer, offer uint64) {
+	c.sourcesNamed++
+	c.record(wire.Source, wire.Args{uint64(local.Region.ID()), uint64(local.Addr() - driver.Whole(local.Region).Addr()), offer})
+}
+
+// disownSources makes the peer give up all that have been named. What is still wanted then goes through the link.
+func (c *Conn) disownSources() {
+	if c.sourcesNamed > 0 {
+		c.mapper.Disown(c.sourcesNamed)
+		c.putsDisowned = c.putsDone + uint64(c.puts.Len())
+	}
+}
+
+// putsFromSource reports whether the peer can copy p itself. Puts do not wait for it to ask for a lease.
+func (c *Conn) putsFromSource(p *piece) bool {
+	if p.kind != wire.Put || p.local.Len() < minFromSource {
+		return false
+	}
+	g := c.grantOfSource(p.local)
+	if g != nil && !g.named {
+		g.named = true
+		c.nameSource(p.local, 0)
+	}
+	return g != nil && g.exposed && !g.unmappable
+}
+
+func (c *Conn) emitFromSource(seg *segment) {
+	c.nameSource(seg.local, 0)
+	c.record(wire.PutFrom, wire.Args{seg.region, seg.offset, uint64(seg.local.Len())})
+}
+
+// endFromSource follows the answer to a put from a source, and sends its bytes after all if the peer could not reach them.
+func (c *Conn) endFromSource(seg *segment) {
+	if seg.refusal != unmapped {
+		c.bytesOut += uint64(seg.local.Len())
+		return
+	}
+	if g := c.grants[seg.local.Region.ID()]; g != nil && c.putsDone >= c.putsDisowned {
+		g.unmappable = true
+	}
+	seg.refusal, seg.fromSource = granted, false
+	c.redo(seg)
+}
+
+func (c *Conn) onSource(region, offset, offer uint64) {
+	c.source, c.sourceOffer = source{offset: offset, number: c.source.number + 1}, offer
+	if c.maps(registry.ID(region)) && (len(c.leases) < maxLeases || c.leases[region] != nil) {
+		c.source.region = region
+		c.leaseOf(region)
+	}
+}
+
+// enter returns size bytes of s, or nil if they are not mapped. Otherwise the view's Leave must follow.
+func (c *Conn) enter(s source, size int) ([]byte, driver.View) {
+	if l := c.leases[s.region]; l != nil && l.shows(wire.Get, s.offset, size) && s.number > c.mapper.Disowned() {
+		if memory := l.view.Enter(); memory != nil {
+			return memory[s.offset:][:size], l.view
+		}
+	}
+	return nil, nil
+}
+
+func (c *Conn) onPutFrom(r *wire.Record) error {
+	if r.Args[2] > maxFromSource {
+		return violation("a put of %d bytes from its memory", r.Args[2])
+	}
+	var view driver.View
+	if r.Payload, view = c.enter(c.source, int(r.Args[2])); view == nil {
+		c.record(wire.PutRefused, wire.Args{c.putsSeen, uint64(unmapped)})
+		c.putsSeen++
+		c.landed(&landing{kind: wire.Put})
+		return nil
+	}
+	r.Size = len(r.Payload)
+	c.onPut(r)
+	switch whole := view.Leave(); {
+	case c.stalled:
+	case whole:
+		c.countMapped(&c.bytesIn, r.Size)
+	default:
+		c.record(wire.PutRefused, wire.Args{c.putsSeen - 1, uint64(unmapped)})
+	}
+	return nil
+}
+
+// pullsFromSource reports whether the next bytes of the pull p may be in a mappable region.
+func pullsFromSource(o *Op, p *piece) bool {
+	return p.kind == wire.Pull && o.claim.offer.source.region != 0 && o.issued < p.local.Len()-1 && !p.local.OnGPU()
+}
+
+// copyFromSource does a turn's worth of such a pull, and reports whether it could.
+func (c *Conn) copyFromSource(o *Op, p *piece) bool {
+	message, view := c.enter(o.claim.offer.source, p.local.Len())
+	if view == nil {
+		return false
+	}
+	size := min(len(message)-1-o.issued, turnSize)
+	c.operate(wire.Get, message[o.issued:][:size], p.local.Bytes()[o.issued:], nil, [2]uint64{})
+	if !view.Leave() {
+		return false
+	}
+	o.issued += size
+	c.work += cost(size)
+	return true
+}
