@@ -28,6 +28,8 @@ type Runner struct {
 	// Connect is the server's address. If it is empty, a child process serves each transport.
 	Connect string
 	Devices []string
+	// DisableMapping is set in this side's endpoint, which turns mapping off for both.
+	DisableMapping bool
 
 	peers map[string]*peer // by transport
 }
@@ -74,7 +76,7 @@ func (r *Runner) Run(ctx context.Context, spec job.Spec) (job.Result, error) {
 
 // peerFor returns the endpoint and the server for a job, and opens them on first use.
 func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (*peer, error) {
-	transport, config := spec.Transport, endpoint.Config{Devices: r.Devices}
+	transport, config := spec.Transport, endpoint.Config{Devices: r.Devices, DisableMapping: r.DisableMapping}
 	if spec.IsGo() || spec.API == job.OFI { // the connection then carries no data
 		if transport = job.Socket; r.Connect != "" {
 			transport = ""
