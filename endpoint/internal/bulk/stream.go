@@ -1,5 +1,7 @@
 package bulk
 
+import "sync/atomic"
+
 // A Copier copies around the cache while its destinations would not stay there anyway. That saves
 // reading each line before it is overwritten, but is half as fast for lines that are in the cache.
 // It tells the two apart by watching whether one address is written again soon.
@@ -16,12 +18,20 @@ const (
 )
 
 // Copy fills dst from src, which is as long. next is where the source of the following copy starts, or nil.
-// An atomic store must follow before another core may read dst.
+// Fence, or any atomic store, must follow before another core may read dst.
 func (c *Copier) Copy(dst, src []byte, next *byte) {
 	if len(dst) >= minStream && c.cold(dst) {
 		stream(dst, src, next)
 	} else {
 		memmove(start(dst), start(src), uintptr(len(dst)))
+	}
+}
+
+// Fence orders the copies so far before later writes.
+func (c *Copier) Fence() {
+	if c.streaming {
+		var word atomic.Uint32
+		word.Store(0)
 	}
 }
 

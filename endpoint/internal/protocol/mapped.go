@@ -15,8 +15,8 @@ import (
 type mapping struct {
 	mapper driver.Mapper // nil if the link is none
 	// orphans counts the served puts and atomics that were cancelled and may yet land. Nothing may overtake them.
-	orphans          int
-	putting, getting bulk.Copier
+	orphans int
+	outward bulk.Copier
 	sources
 }
 
@@ -68,10 +68,10 @@ func (c *Conn) TryTransfer(r *Request, remote *mr.Remote) (old uint64, done bool
 func (c *Conn) operate(kind wire.Kind, remote, local []byte, next *byte, operands [2]uint64) (old uint64, _ refusal) {
 	switch size := len(remote); kind {
 	case wire.Put:
-		c.putting.Copy(remote, local, next)
+		c.outward.Copy(remote, local, next)
 		c.countMapped(&c.bytesOut, size)
 	case wire.Get:
-		c.getting.Copy(local[:size], remote, next)
+		c.inward.Copy(local[:size], remote, next)
 		c.countMapped(&c.bytesIn, size)
 	default:
 		word := unsafe.Pointer(unsafe.SliceData(remote))

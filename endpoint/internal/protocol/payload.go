@@ -23,6 +23,7 @@ type payloads struct {
 	tail     landing
 	settling ring.Ring[landing] // in the scatter stage, or behind some that are
 	scatter  *stage.Scatter
+	inward   bulk.Copier
 	rubbish  []byte // takes the tails that nobody wants
 }
 
@@ -257,6 +258,9 @@ func (c *Conn) roomFor(r *wire.Record, dst driver.Buffer) (room driver.Buffer, o
 	return dst, true
 }
 
+// minStreamed is the least payload that makes up for a fence of its own.
+const minStreamed = 16 << 10
+
 // land puts r's payload in room: now, or when its tail comes.
 func (c *Conn) land(r *wire.Record, room driver.Buffer, l landing) {
 	c.work += cost(l.size)
@@ -265,8 +269,9 @@ func (c *Conn) land(r *wire.Record, room driver.Buffer, l landing) {
 		c.tail.room = room
 		return
 	}
-	if r.Kind == wire.PutFrom {
-		c.getting.Copy(room.Bytes(), r.Payload, nil)
+	if c.limits.InMemory && room.Len() >= minStreamed || r.Kind == wire.PutFrom {
+		c.inward.Copy(room.Bytes(), r.Payload, nil)
+		c.inward.Fence()
 	} else {
 		bulk.Copy(room.Bytes(), r.Payload)
 	}
