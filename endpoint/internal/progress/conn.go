@@ -34,6 +34,7 @@ type Conn struct {
 	serving bool
 	cover   cover
 
+	direct directSleep
 	parked list.List[call]
 	spare  []*call
 	roused bool   // by its waker, since the last poll
@@ -242,6 +243,7 @@ func (h *host) Evict() {
 func (h *host) Ended() {
 	c := (*Conn)(h)
 	c.unparkAll()
+	c.direct.unwatch()
 	c.setCover(uncovered)
 	c.engine.remove(c)
 	if c.control != nil {

@@ -99,6 +99,7 @@ func (c *Conn) spin(ctx context.Context, w *call) (paid bool) {
 	e, inMemory := c.engine, c.proto.InMemory()
 	if c.setCover(uncovered); !inMemory {
 		c.waker.Mute()
+		e.pace.spins()
 	}
 	var timing spinTiming
 	for polls, progress := 1, false; ; polls++ {

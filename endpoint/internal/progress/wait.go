@@ -133,7 +133,7 @@ func (c *Conn) await(ctx context.Context, w *call) error {
 		if c.proto.WantsFetch() {
 			c.fetchSoon()
 		}
-		c.park(w, ctx.Done())
+		c.park(ctx, w)
 	}
 }
 
@@ -149,12 +149,15 @@ func closed(c <-chan struct{}) bool {
 	}
 }
 
-// park sleeps until w is done, cancel is closed, or the connection needs a poller.
-func (c *Conn) park(w *call, cancel <-chan struct{}) {
+// park sleeps until w is done, ctx has ended, or the connection needs a poller.
+func (c *Conn) park(ctx context.Context, w *call) {
 	c.parked.PushBack(&w.inParked, w)
+	socket := c.borrowSocket(ctx, w)
 	c.mu.Unlock()
 	woke := true
-	if cancel == nil {
+	if socket != nil {
+		socket.Sleep()
+	} else if cancel := ctx.Done(); cancel == nil {
 		<-w.wake
 	} else {
 		select {
@@ -165,6 +168,9 @@ func (c *Conn) park(w *call, cancel <-chan struct{}) {
 	}
 	c.prefetch()
 	c.mu.Lock()
+	if socket != nil {
+		c.returnSocket()
+	}
 	if w.inParked.Linked() {
 		w.inParked.Unlink()
 		return
@@ -186,7 +192,11 @@ func (c *Conn) unpark(w *call) {
 	if c.woken++; c.proto.InMemory() {
 		c.engine.spin.woken.Add(1)
 	}
-	w.wake <- struct{}{}
+	if w == c.direct.sleeper {
+		c.waker.Interrupt()
+	} else {
+		w.wake <- struct{}{}
+	}
 }
 
 // poll reads only as far as w needs, unless others are waiting.
@@ -229,6 +239,9 @@ func (c *Conn) relieved(w *call) bool { return c.woken > 0 || c.over(w) }
 
 // sleep polls until the link can be armed.
 func (c *Conn) sleep(ctx context.Context, w *call) {
+	if !c.engine.pace.idle.Load() && !c.proto.InMemory() && c.waker.Withdraw() {
+		c.disarm()
+	}
 	for idle := 0; !c.arm() && !c.relieved(w); {
 		if c.poll(w) {
 			idle = 0

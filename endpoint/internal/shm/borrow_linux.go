@@ -185,7 +185,7 @@ const checkEvery = 128
 
 func (v *view) Enter() []byte {
 	l := v.link
-	if l.entries++; l.entries%checkEvery == 0 && hungUp(l.remains.socket) {
+	if l.entries++; l.entries%checkEvery == 0 && hungUp(l.socket.FD) {
 		l.peerGone = true
 	}
 	if l.peerGone {

@@ -3,12 +3,12 @@ package shm
 import (
 	"encoding/binary"
 	"errors"
-	"os"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 )
 
@@ -124,7 +124,7 @@ func (l *link) Disown(count uint64) { l.lent.disowned.Store(count) }
 
 // remains are what a straggler needs of a link, which may be closed first.
 type remains struct {
-	socket  int
+	socket  *waker.Socket
 	segment *segment
 	users   atomic.Int32 // the link, and each straggler
 	failing sync.Mutex
@@ -134,7 +134,7 @@ func (r *remains) release() error {
 	if r.users.Add(-1) > 0 {
 		return nil
 	}
-	return errors.Join(os.NewSyscallError("close", unix.Close(r.socket)), r.segment.unmap())
+	return errors.Join(r.socket.Close(), r.segment.unmap())
 }
 
 type straggler struct {
@@ -143,7 +143,7 @@ type straggler struct {
 	ticket ticket
 }
 
-func (s *straggler) Ended() bool { return s.ledger.using.Load() != s.ticket || hungUp(s.socket) }
+func (s *straggler) Ended() bool { return s.ledger.using.Load() != s.ticket || hungUp(s.socket.FD) }
 
 func (s *straggler) Fail() {
 	s.failing.Lock() // one that has ended must not take the word from one that has not

@@ -44,8 +44,9 @@ func newLink(socket int, s *segment, self side, secret driver.Secret, consent co
 	l := &link{
 		in: reader{ring: s.ring(self.other(), secret)}, out: newWriter(s.ring(self, secret)),
 		self: &s.sleepers[self], peer: &s.sleepers[self.other()], socket: waker.Socket{FD: socket},
-		remains: &remains{socket: socket, segment: s}, consent: consent,
+		consent: consent,
 	}
+	l.remains = &remains{socket: &l.socket, segment: s}
 	l.lent, l.borrowed = &s.ledgers[self], &s.ledgers[self.other()]
 	l.remains.users.Store(1)
 	return l

@@ -3,7 +3,6 @@
 package socket
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -43,17 +42,9 @@ type link struct {
 	received, written, delivered uint64
 }
 
-// newLink takes the socket out of Go's netpoller: see package waker.
 func newLink(conn *net.TCPConn) (driver.Link, error) {
-	defer func() { _ = conn.Close() }() // the socket lives on in the copy
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
 	l := &link{drained: true, room: smallBuffer} // arming it for the first time shows what is there
-	var dupErr error
-	err = raw.Control(func(fd uintptr) { l.socket.FD, dupErr = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
-	if err = errors.Join(err, dupErr); err != nil {
+	if err := l.socket.Adopt(conn); err != nil {
 		return nil, fmt.Errorf("take over a socket: %w", err)
 	}
 	return l, nil
@@ -202,12 +193,6 @@ func (l *link) Meter() driver.Meter {
 }
 
 func (l *link) Close() error {
-	if l.socket.FD < 0 {
-		return nil
-	}
-	l.socket.Forget()
 	l.inlet.Rest()
-	err := unix.Close(l.socket.FD)
-	l.socket.FD = -1
-	return os.NewSyscallError("close", err)
+	return l.socket.Close()
 }

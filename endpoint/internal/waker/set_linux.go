@@ -81,10 +81,10 @@ func (s *Set) drain(epoll uintptr) bool {
 func (s *Set) watch(fd int, interest Interest, w *Waker, socket *Socket) error {
 	event := unix.EpollEvent{Events: unix.EPOLLONESHOT, Fd: int32(fd)}
 	if socket != nil {
-		event.Events = unix.EPOLLET | unix.EPOLLRDHUP
+		event.Events = unix.EPOLLET
 	}
 	if interest&Readable != 0 {
-		event.Events |= unix.EPOLLIN
+		event.Events |= unix.EPOLLIN | unix.EPOLLRDHUP
 	}
 	if interest&Writable != 0 {
 		event.Events |= unix.EPOLLOUT
@@ -121,6 +121,13 @@ func (s *Set) forget(fd int, w *Waker) {
 		s.entries[fd] = stamped{}
 		_ = unix.EpollCtl(s.epoll, unix.EPOLL_CTL_DEL, fd, nil) // ENOENT is as good
 	}
+}
+
+// readable does not tell the scheduler of its call, which would wake the runtime's monitor thread.
+func readable(fd int) bool {
+	watched := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
+	n, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&watched)), 1, uintptr(unsafe.Pointer(&unix.Timespec{})), 0, 0, 0)
+	return n != 0 || errno != 0
 }
 
 // Close ends every watch. It is idempotent.

@@ -56,6 +56,9 @@ func (s *Set) forget(fd int, w *Waker) {
 	}
 }
 
+// readable is not reached, since this set lends nothing.
+func readable(int) bool { return true }
+
 // Close ends every watch. It is idempotent.
 func (s *Set) Close() {
 	s.mu.Lock()

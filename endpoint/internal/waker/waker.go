@@ -2,7 +2,8 @@
 //
 // The descriptors of all an endpoint's links sleep together in one [Set], and only the set is in Go's
 // netpoller. A descriptor that sat there itself would wake an idle thread on each of its events,
-// which costs more than a message does, even while its link was being polled.
+// which costs more than a message does, even while its link was being polled. In a process that is mostly
+// asleep the opposite holds, and a socket is lent to the goroutine that waits for it ([Direct]).
 package waker
 
 import "sync/atomic"
@@ -22,6 +23,7 @@ type Waker struct {
 	set     *Set
 	target  Target
 	sockets []*Socket
+	lent    *Direct
 }
 
 // A Target is what a waker wakes. Wake must not block, and may run on any goroutine.
@@ -41,6 +43,7 @@ func (w *Waker) Forget(fd int) { w.set.forget(fd, w) }
 
 // Mute stops the waker's sockets from waking anybody until they are next armed.
 func (w *Waker) Mute() {
+	w.Withdraw()
 	for len(w.sockets) > 0 {
 		w.sockets[0].Forget()
 	}
@@ -51,7 +54,9 @@ type Socket struct {
 	FD int
 
 	waker    *Waker
-	interest Interest
+	direct   *Direct     // owns the descriptor, if set
+	wanted   Interest    // at the last Arm
+	interest Interest    // of the set
 	fired    atomic.Bool // since Clear
 	hungUp   atomic.Bool // no further event will tell of it
 }
@@ -65,6 +70,9 @@ func (s *Socket) Arm(w *Waker, interest Interest) (bool, error) {
 	if s.waker != w {
 		s.Forget()
 		s.waker, w.sockets = w, append(w.sockets, s)
+	}
+	if s.wanted = interest; w.lent != nil && w.lent == s.direct {
+		interest &^= Readable
 	}
 	if interest&^s.interest != 0 || !staysArmed {
 		if staysArmed {

@@ -17,7 +17,7 @@ type watch struct {
 }
 
 func newWatch(fd int, fire func()) (*watch, error) {
-	own, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	own, err := duplicate(fd)
 	if err != nil {
 		return nil, os.NewSyscallError("dup", err)
 	}
