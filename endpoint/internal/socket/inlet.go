@@ -112,3 +112,10 @@ func (in *inlet) Rest() {
 		in.memory, in.start, in.end = nil, 0, 0
 	}
 }
+
+
+// Drop gives the memory back, whatever it holds.
+func (in *inlet) Drop() {
+	in.start, in.tail = in.end, nil
+	in.Rest()
+}

@@ -193,6 +193,7 @@ func (l *link) Meter() driver.Meter {
 }
 
 func (l *link) Close() error {
-	l.inlet.Rest()
+	l.inlet.Drop()
+	l.spool.Drop()
 	return l.socket.Close()
 }

@@ -86,11 +86,21 @@ func (s *spool) Sent(n int) (tails int) {
 			s.frames--
 		}
 	}
-	if s.parts.Len() == 0 && !s.reserved && s.memory != nil {
+	if s.parts.Len() == 0 && !s.reserved {
+		s.Drop()
+	}
+	return tails
+}
+
+// Drop gives the memory back, whatever it holds.
+func (s *spool) Drop() {
+	for s.parts.Len() > 0 {
+		s.parts.Pop()
+	}
+	if s.memory != nil {
 		spoolBuffers.Put(s.memory)
 		s.memory = nil
 	}
-	return tails
 }
 
 // Reclaim replaces each tail by a copy.
