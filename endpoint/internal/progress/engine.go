@@ -28,7 +28,7 @@ type Config struct {
 	MaxSpin time.Duration
 }
 
-// An Engine needs no closing: it does nothing once its last connection has ended.
+// An Engine needs no closing: its tick stops once it finds no connection.
 type Engine struct {
 	config Config
 	epoch  time.Time
@@ -80,9 +80,7 @@ func (e *Engine) remove(c *Conn) {
 		return
 	}
 	c.inEngine.Unlink()
-	if e.count--; e.count == 0 && e.ticker.Stop() {
-		e.ticking = false
-	}
+	e.count--
 	e.pace.forget(c)
 }
 
