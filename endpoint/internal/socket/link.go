@@ -33,11 +33,12 @@ type link struct {
 	status   driver.Status
 	writeErr error // held back until what the peer had sent has been read
 
-	refused bool // a Reserve, since when the spool has not emptied
-	full    bool // the last write found the socket so
-	drained bool // the last Poll found it empty
-	cramped bool // the last Takes found it nearly full
-	room    int  // what the kernel is sure to take still
+	refused  bool // a Reserve, since when the spool has not emptied
+	full     bool // the last write found the socket so
+	drained  bool // the last Poll found it empty
+	doubtful bool // or else a tail faulted, which only another read can tell
+	cramped  bool // the last Takes found it nearly full
+	room     int  // what the kernel is sure to take still
 
 	received, written, delivered uint64
 }
@@ -94,7 +95,8 @@ func (l *link) Flush() bool {
 			tails := l.spool.Sent(n)
 			l.status.TailsSent += tails
 			l.status.Moved = l.status.Moved || tails > 0
-			l.written, l.full = l.written+uint64(n), n < size
+			l.written += uint64(n)
+			l.full = n < size && !parts.At(0).lent // a tail may have faulted instead, and then no event follows
 		case unix.EAGAIN:
 			l.full = true
 		case unix.EINTR:
@@ -108,7 +110,7 @@ func (l *link) Flush() bool {
 func (l *link) Poll() driver.Status {
 	l.socket.Clear()
 	written := l.written
-	l.full, l.drained = false, false
+	l.full, l.drained, l.doubtful = false, false, false
 	if l.Flush() && l.refused {
 		l.status.Moved, l.refused = true, false
 	}
@@ -137,6 +139,7 @@ func (l *link) read() {
 		l.inlet.Filled(n)
 		l.received += uint64(n)
 		l.drained, l.status.Moved = n < len(tail)+len(own), true
+		l.doubtful = n < len(tail)
 	}
 }
 
@@ -145,7 +148,7 @@ func (l *link) Next() []byte { return l.inlet.Next() }
 func (l *link) Release(tail driver.Buffer) { l.inlet.Release(tail) }
 
 func (l *link) Arm(w *waker.Waker) (quiet bool) {
-	if l.status != (driver.Status{}) || l.writeErr != nil || !l.drained || !l.inlet.Hungry() || l.refused && l.spool.frames == 0 {
+	if l.status != (driver.Status{}) || l.writeErr != nil || !l.drained || l.doubtful || !l.inlet.Hungry() || l.refused && l.spool.frames == 0 {
 		return false
 	}
 	interest := waker.Readable
