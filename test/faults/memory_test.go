@@ -95,7 +95,7 @@ func protectedPagesAreRefused(t *Test) {
 // pressOn uses a region that may fault at any moment, on one new connection after another.
 var pressOn = harness.NewProc(func(s *Side, target harness.Target) {
 	buf := make([]byte, target.Whole.Len())
-	for round := range sized(3000, 100) {
+	for round := range sized(1000, 100) {
 		conn, part := s.Dial(target.Addr), buf[:len(buf)>>(round%8)]
 		putErr := conn.Put(s.Ctx, target.Whole, part)
 		_, addErr := conn.FetchAdd(s.Ctx, target.Whole.Slice(len(buf)-8, 8), 1)

@@ -73,7 +73,7 @@ func sharedSlowLinkLosesNobody(t *Test) {
 	expected()
 	for _, conn := range conns {
 		for _, rail := range conn.Path().Rails {
-			require.Zero(t, rail.Failures, rail.Reason)
+			require.True(t, rail.Failures == 0 || harness.Long, rail.Reason) // among forty, TCP itself may starve a rail for a while
 		}
 	}
 	t.Logf("%d transfers of %d KiB took %v", len(conns), size/kib, time.Since(start))

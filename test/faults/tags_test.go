@@ -75,8 +75,11 @@ func manyReceiversAreServed(t *Test) {
 
 func manyEarlyMessagesAreFound(t *Test) {
 	conn, peer := t.Pair(Config{})
-	count := sized(400_000, 80_000)
 	for _, ignore := range []uint64{0, 0xff} {
+		count := sized(400_000, 80_000)
+		if ignore != 0 { // their index counts against EarlyBytes too
+			count = min(count, 270_000)
+		}
 		sent, start := sendRun.Start(peer, tagRun{Count: count, Size: 8}), time.Now()
 		for number := count - 1; number >= 0; number-- {
 			takeNumber(t.Side, number, ignore)
