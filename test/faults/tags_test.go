@@ -15,7 +15,10 @@ import (
 	"github.com/weft/weft/test/internal/harness"
 )
 
-func TestManyTags(t *testing.T) { harness.OnHost(t, manyReceiversAreServed, manyEarlyMessagesAreFound) }
+// Each has a process of its own, since so many goroutines would starve the other tests.
+var manyTagsTests = harness.NewNetworkTests(manyReceiversAreServed, manyEarlyMessagesAreFound)
+
+func TestManyTags(t *testing.T) { manyTagsTests.On(t, harness.HostTransportsAndRails()) }
 
 func TestScaleOfEarlyMessages(t *testing.T) {
 	harness.On(t, harness.Only("shm", "socket"), earlyBytesBoundsMemory)

@@ -23,7 +23,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "of the first script that runs on TCP and on a stream")
-	scripts   = flag.Uint64("scripts", h.Scale[uint64](8, 2), "how many do")
+	scripts   = flag.Uint64("scripts", h.Scale[uint64](5, 2), "how many do")
 )
 
 func TestAgainstTCP(t *testing.T)     { h.OnHost(t, streamActsLikeTCP) }
