@@ -9,8 +9,11 @@ import (
 // stringSize is the least that makes up for the string instruction's slow start.
 const stringSize = 1536
 
+// aliased reports whether to lies just past from within a page, where AMD's string instruction takes ten times as long.
+func aliased(to, from unsafe.Pointer) bool { return (uintptr(to)-uintptr(from)-1)%4096 < 31 }
+
 func publish(to, from unsafe.Pointer, n uintptr) {
-	if n >= stringSize && cpu.X86.HasERMS {
+	if n >= stringSize && cpu.X86.HasERMS && !aliased(to, from) {
 		moveString(to, from, n)
 	} else {
 		memmove(to, from, n)

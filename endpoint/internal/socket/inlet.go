@@ -28,9 +28,10 @@ type inlet struct {
 // frameEnd returns where the current frame ends, as far as is known.
 func (in *inlet) frameEnd() int {
 	if in.end-in.start >= prefix {
-		size := binary.LittleEndian.Uint32(in.memory[in.start:])
+		marked := binary.LittleEndian.Uint32(in.memory[in.start:])
+		size := marked &^ padded
 		if size > 0 && size <= uint32(limits.Frame) {
-			return in.start + prefix + int(size)
+			return in.start + span(marked)
 		}
 		in.err, in.end = fmt.Errorf("the peer sent a frame of %d bytes", size), in.start
 	}
@@ -78,10 +79,16 @@ func (in *inlet) Report(status *driver.Status) {
 
 // Next is that of [driver.Link].
 func (in *inlet) Next() []byte {
-	if end := in.frameEnd(); end <= in.end && !in.landed {
-		return in.memory[in.start+prefix : end]
+	if in.frameEnd() <= in.end && !in.landed {
+		return in.arrived()
 	}
 	return nil
+}
+
+// arrived returns what has come of a frame whose prefix has been checked.
+func (in *inlet) arrived() []byte {
+	size := int(binary.LittleEndian.Uint32(in.memory[in.start:]) &^ padded)
+	return in.memory[in.start+prefix : min(in.start+prefix+size, in.end)]
 }
 
 // Partial is that of [driver.Retractor].
@@ -89,7 +96,7 @@ func (in *inlet) Partial() []byte {
 	if in.frameEnd() <= in.end || in.end-in.start <= prefix {
 		return nil
 	}
-	return in.memory[in.start+prefix : in.end]
+	return in.arrived()
 }
 
 // Release is that of [driver.Link].
@@ -112,7 +119,6 @@ func (in *inlet) Rest() {
 		in.memory, in.start, in.end = nil, 0, 0
 	}
 }
-
 
 // Drop gives the memory back, whatever it holds.
 func (in *inlet) Drop() {

@@ -73,7 +73,7 @@ func TestInletUndoesSpool(t *testing.T) {
 }
 
 func TestInletRefusesImpossibleFrames(t *testing.T) {
-	for size, want := range map[string]string{"\x00\x00\x00\x00": "a frame of 0 bytes", "\xff\xff\xff\xff": "a frame of 4294967295 bytes"} {
+	for size, want := range map[string]string{"\x00\x00\x00\x00": "a frame of 0 bytes", "\xff\xff\xff\xff": "a frame of 2147483647 bytes"} {
 		_, err := relay(t, []byte(size+"more"), rand.New(rand.NewPCG(1, 1)))
 		require.ErrorContains(t, err, want)
 	}

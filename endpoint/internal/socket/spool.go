@@ -13,11 +13,26 @@ import (
 // limits suit a socket: a system call costs as much as copying tens of kilobytes.
 var limits = driver.Limits{Frame: 256<<10 + 128, MinTail: 64 << 10, MaxTail: 1 << 20, Window: 4 << 20, Resets: true}
 
-// A link carries one stream of bytes each way: a frame behind its 32-bit size, and a tail straight behind its frame.
-const prefix = 4
+// A link carries one stream of bytes each way: a frame behind its 32-bit size, and a tail behind its frame.
+const (
+	prefix = 4
+	// padded, in a size, says that zeros round the size and the frame up to whole lines. They come before a tail:
+	// AMD's processors copy at half speed to just past the source's offset in its page, as a short frame would have it.
+	padded = 1 << 31
+	line   = 64
+)
+
+// span returns what a frame takes of the stream, given its prefix.
+func span(size uint32) int {
+	if size&padded != 0 {
+		return (prefix + int(size&^padded) + line - 1) &^ (line - 1)
+	}
+	return prefix + int(size)
+}
 
 const (
 	spoolSize = 576 << 10
+	spoolEnd  = spoolSize - line // leaves room for padding
 	// maxParts bounds the frames and tails in a spool.
 	maxParts = 16
 )
@@ -49,19 +64,24 @@ func (s *spool) Reserve(least int) []byte {
 		s.used = 0
 	}
 	start := s.used + prefix
-	if s.reserved = s.parts.Len()+2 <= maxParts && start+least <= spoolSize; !s.reserved {
+	if s.reserved = s.parts.Len()+2 <= maxParts && start+least <= spoolEnd; !s.reserved {
 		return nil
 	}
 	if s.memory == nil {
 		s.memory = spoolBuffers.Get().(*[spoolSize]byte)
 	}
-	return s.memory[start:min(start+limits.Frame, spoolSize)]
+	return s.memory[start:min(start+limits.Frame, spoolEnd)]
 }
 
 // Commit is that of [driver.Link].
 func (s *spool) Commit(size int, tail driver.Buffer) {
-	frame := s.memory[s.used : s.used+prefix+size]
-	binary.LittleEndian.PutUint32(frame, uint32(size))
+	marked := uint32(size)
+	if tail.Len() > 0 {
+		marked |= padded
+	}
+	frame := s.memory[s.used : s.used+span(marked)]
+	binary.LittleEndian.PutUint32(frame, marked)
+	clear(frame[prefix+size:])
 	s.used, s.reserved = s.used+len(frame), false
 	s.frames++
 	s.total += uint64(len(frame) + tail.Len())
