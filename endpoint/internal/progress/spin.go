@@ -13,6 +13,8 @@ type spinState struct {
 	shared atomic.Int32  // connections that a spinner should poll
 	scans  atomic.Uint64 // of those
 	procs  atomic.Int32
+	// crowded says that the last yield went to a thread that soon gave the core back, as the peer would.
+	crowded atomic.Bool
 	// relax, if set, comes before each look at the clock. A virtual clock moves only then.
 	relax func(*Conn)
 
@@ -39,6 +41,8 @@ const (
 	// hogged to get it back, something else wants it all, and is not offered it for a while that doubles each time.
 	yieldEvery = 8 * time.Microsecond
 	hogged     = 1500 * time.Microsecond
+	// switched is more than a yield takes that finds no other thread.
+	switched = 1500 * time.Nanosecond
 	// peersTurn is what the peer may rightly take for each connection that waits for it.
 	peersTurn = 20 * time.Microsecond
 	maxBan    = time.Second
@@ -62,7 +66,7 @@ func (c *Conn) setShared(shared bool) {
 // has come. Taking the message straight from that, with no op, saves a third of a round trip.
 func (c *Conn) glance() bool {
 	s := &c.engine.spin
-	if c.cover != byProgram || !c.spun || c.attended() || s.taken.Load() || s.shared.Load() > 0 || !c.proto.MayPeek() {
+	if c.cover != byProgram || !c.spun || c.attended() || s.taken.Load() || s.shared.Load() > 0 || s.crowded.Load() || !c.proto.MayPeek() {
 		return false
 	}
 	c.waits++
@@ -172,7 +176,7 @@ func (t *spinTiming) goOn(c *Conn, progress bool) bool {
 		e.pace.failed()
 		return false
 	}
-	if at-max(t.moved, t.yielded) >= yieldEvery && at >= e.spin.yieldAgain {
+	if (at-max(t.moved, t.yielded) >= yieldEvery || e.spin.crowded.Load()) && at >= e.spin.yieldAgain {
 		t.yield(c, at)
 	}
 	return true
@@ -184,7 +188,9 @@ func (t *spinTiming) yield(c *Conn, at instant) {
 	c.mu.LockLast()
 	s := &c.engine.spin
 	t.yielded = c.engine.now()
-	if away := t.yielded - at; away > hogged+time.Duration(s.shared.Load())*peersTurn {
+	away := t.yielded - at
+	s.crowded.Store(away > switched && away < hogged)
+	if away > hogged+time.Duration(s.shared.Load())*peersTurn {
 		if at > s.yieldAgain+max(s.ban, away) {
 			s.ban = 0
 		}
