@@ -23,7 +23,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "of the first script that runs on TCP and on a stream")
-	scripts   = flag.Uint64("scripts", h.Scale[uint64](5, 2), "how many do")
+	scripts   = flag.Uint64("scripts", h.Scale[uint64](8, 2), "how many do")
 )
 
 func TestAgainstTCP(t *testing.T)     { h.OnHost(t, streamActsLikeTCP) }
@@ -222,8 +222,9 @@ var perform = h.NewFunc(func(s *h.Side, st step) outcome {
 func play(t *h.Test, script []turn, weft bool) (seen [][2]outcome) {
 	sides := [2]*h.Peer{t.Spawn(h.Process{}), t.Spawn(h.Process{})}
 	if weft {
-		sides[0].Open(h.Config{})
-		sides[1].Open(h.Config{})
+		for _, side := range sides {
+			side.Open(h.Config{PeerTimeout: time.Hour}) // so that no Ping makes up for a lost wake-up
+		}
 	}
 	sides[0].DialStream(sides[1].ListenStream())
 	sides[1].AcceptStream()
@@ -235,7 +236,7 @@ func play(t *h.Test, script []turn, weft bool) (seen [][2]outcome) {
 		}
 		for i, st := range turn.steps {
 			if st.Size == filled {
-				st.Size = lastFill.Bytes
+				st.Size, st.Piece = lastFill.Bytes, max(st.Piece, lastFill.Bytes/100)
 			}
 			switch waits[i] = func() outcome { return outcome{} }; {
 			case st.Action == exit:
