@@ -169,12 +169,20 @@ func (t *Table) Borrow(id ID, b Borrower) *Region {
 // Find returns a region that an operation on p must [Region.Hold], or whose keys it can
 // use, or nil. Memory from any table's Alloc is found even shortly after its Close.
 func (t *Table) Find(p []byte) *Region {
-	for _, x := range [...]*index{&allocated, &t.index} {
-		if root := x.root.Load(); root != nil {
-			if r := root.search(p); r != nil {
-				return r
-			}
+	if allocated.root.Load() == t.index.root.Load() { // both are empty, which is worth inlining
+		return nil
+	}
+	return t.search(p)
+}
+
+func (t *Table) search(p []byte) *Region {
+	if root := allocated.root.Load(); root != nil {
+		if r := root.search(p); r != nil {
+			return r
 		}
+	}
+	if root := t.index.root.Load(); root != nil {
+		return root.search(p)
 	}
 	return nil
 }

@@ -112,8 +112,8 @@ func (c *Conn) Push() bool {
 // HasOutput reports whether Push may have something to do, or the link has memory that it may have finished
 // with unasked. While it does, a connection that was armed must be armed again.
 func (c *Conn) HasOutput() bool {
-	return len(c.outbox)+c.used+c.outgoing.Len()+c.loans.Len()+len(c.transfers) > 0 || c.unflushed || c.posted || c.finOwed ||
-		!c.sendQueue.Empty() || !c.leaving.Empty() || c.hasPieces() || c.saidBye && !c.Ended()
+	return len(c.outbox)+c.used+c.outgoing.Len()+c.loans.Len() > 0 || c.unflushed || c.posted || c.finOwed || c.saidBye && !c.Ended() ||
+		!c.active.Empty() && (!c.sendQueue.Empty() || !c.leaving.Empty() || len(c.transfers) > 0 || c.hasPieces())
 }
 
 // Unread reports whether frames have arrived that no poll has read.
