@@ -169,13 +169,6 @@ func (t *Table) Borrow(id ID, b Borrower) *Region {
 // Find returns a region that an operation on p must [Region.Hold], or whose keys it can
 // use, or nil. Memory from any table's Alloc is found even shortly after its Close.
 func (t *Table) Find(p []byte) *Region {
-	if allocated.root.Load() == t.index.root.Load() { // both are empty, which is worth inlining
-		return nil
-	}
-	return t.search(p)
-}
-
-func (t *Table) search(p []byte) *Region {
 	if root := allocated.root.Load(); root != nil {
 		if r := root.search(p); r != nil {
 			return r
@@ -185,6 +178,11 @@ func (t *Table) search(p []byte) *Region {
 		return root.search(p)
 	}
 	return nil
+}
+
+// FindsNothing reports whether Find would return nil for every p. It is cheap enough to be inlined.
+func (t *Table) FindsNothing() bool {
+	return allocated.root.Load() == nil && t.index.root.Load() == nil
 }
 
 // Owns reports whether r was made by t.

@@ -22,6 +22,9 @@ func (c *Conn) refuse(kind protocol.Kind, err error) error {
 
 // Send sends p as one message, or as bytes of the stream. It returns how many will arrive.
 func (c *Conn) Send(ctx context.Context, class wire.Kind, tag uint64, p []byte) (int, error) {
+	if c.table.FindsNothing() {
+		return c.send(ctx, class, tag, driver.Host(p, nil))
+	}
 	local, err := protocol.Hold(c.table, p)
 	if err != nil {
 		return 0, c.refuse(protocol.Sends, err)
@@ -101,6 +104,9 @@ func (c *Conn) CloseWrite() error {
 
 // Recv receives one message into p and returns its size and tag. Of the stream it reads what there is.
 func (c *Conn) Recv(ctx context.Context, want protocol.Match, p []byte) (n int, tag uint64, err error) {
+	if c.table.FindsNothing() {
+		return c.recv(ctx, want, driver.Host(p, nil))
+	}
 	dst, err := protocol.Hold(c.table, p)
 	if err != nil {
 		return 0, 0, c.refuse(protocol.Recvs, err)

@@ -125,7 +125,11 @@ func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l *Local) {
 
 // Send adds a message.
 func (b *Batch) Send(class wire.Kind, tag uint64, p []byte) {
-	b.send(class, tag, b.host(p))
+	local := driver.Host(p, nil)
+	if !b.conn.config.Table.FindsNothing() {
+		local = b.host(p)
+	}
+	b.send(class, tag, local)
 }
 
 // SendCopy is Send for memory that lies in no region.

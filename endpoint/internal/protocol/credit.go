@@ -48,6 +48,11 @@ func (c *Conn) affords(size int) bool {
 	return true
 }
 
+// plainlyAffords is the part of affords that can be inlined.
+func (c *Conn) plainlyAffords(size int) bool {
+	return c.spent+cost(size) <= c.limit && !c.owes(creditStep)
+}
+
 func (c *Conn) ask(need uint64) {
 	if c.asked <= c.limit {
 		c.asked = need

@@ -42,7 +42,9 @@ func (c *Conn) openFrame(size int) bool {
 	if len(c.frame)-c.used >= size {
 		return true
 	}
-	c.commit(driver.Buffer{})
+	if c.used > 0 {
+		c.commit(driver.Buffer{})
+	}
 	if c.frame = c.link.Reserve(size); c.full && c.frame != nil {
 		c.work++ // the link will not wake anybody for this room, and something else may be waiting for it
 	}

@@ -30,7 +30,11 @@ type Match struct {
 // TryRecv receives a message that is stored or is next in the link, if p holds it. Of the stream it
 // reads what there is.
 func (c *Conn) TryRecv(want Match, p []byte) (n int, tag uint64, ok bool) {
-	if m := c.inbox.find(want.Class, want.Tag, want.Ignore); m != nil {
+	var m *message
+	if c.inbox.oldest[want.Class] != nil {
+		m = c.inbox.find(want.Class, want.Tag, want.Ignore)
+	}
+	if m != nil {
 		if m.onOffer() || len(m.data) > len(p) && want.Class != wire.Stream {
 			return 0, 0, false
 		}
@@ -46,8 +50,9 @@ func (c *Conn) TryRecv(want Match, p []byte) (n int, tag uint64, ok bool) {
 	}
 	c.received += cost(len(payload))
 	n = copy(p, payload)
-	c.skipTo(rest, driver.Buffer{})
-	c.unread = len(rest) > 0
+	if c.rest, c.unread = rest, len(rest) > 0; !c.unread {
+		c.skipTo(nil, driver.Buffer{})
+	}
 	c.refund(n)
 	return n, tag, true
 }

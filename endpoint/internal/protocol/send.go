@@ -107,15 +107,15 @@ func (c *Conn) isOneRecord(size int) bool { return size <= min(CopySize, c.limit
 
 // writeMessage writes a message of one record, or nothing if it has to wait.
 func (c *Conn) writeMessage(class wire.Kind, tag uint64, p []byte, sealed bool) (seal *byte, ok bool) {
-	if !c.affords(len(p)) {
+	if !c.plainlyAffords(len(p)) && !c.affords(len(p)) {
 		return nil, false
 	}
 	sealed = sealed && c.retractor != nil
 	size := class.Head() + len(p)
-	room := c.room(size + wire.SealSize)
-	if room == nil {
+	if len(c.outbox) > 0 && !c.drainOutbox() || !c.openFrame(size+wire.SealSize) {
 		return nil, false
 	}
+	room := c.frame[c.used:]
 	bulk.Reading(p)
 	bulk.Publish(room[wire.PutMessageHead(room, class, tag, len(p)):], p)
 	c.spent += cost(len(p))
