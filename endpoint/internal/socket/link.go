@@ -37,7 +37,7 @@ type link struct {
 	full     bool // the last write found the socket so
 	drained  bool // the last Poll found it empty
 	doubtful bool // or else a tail faulted, which only another read can tell
-	cramped  bool // the last Takes found it nearly full
+	cramped  bool // a Takes since then found it nearly full
 	room     int  // what the kernel is sure to take still
 
 	received, written, delivered uint64
@@ -110,7 +110,7 @@ func (l *link) Flush() bool {
 func (l *link) Poll() driver.Status {
 	l.socket.Clear()
 	written := l.written
-	l.full, l.drained, l.doubtful = false, false, false
+	l.full, l.drained, l.doubtful, l.cramped = false, false, false, false
 	if l.Flush() && l.refused {
 		l.status.Moved, l.refused = true, false
 	}
