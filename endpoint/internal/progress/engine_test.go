@@ -214,6 +214,33 @@ func TestPeerIsServedAfterTheProgramStopsCalling(t *testing.T) {
 	})
 }
 
+// movedDeadline has passed at the second look only, as a stream's can.
+type movedDeadline struct {
+	context.Context
+	looks int
+}
+
+func (d *movedDeadline) Err() error {
+	if d.looks++; d.looks == 2 {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+func TestDeadlineThatIsMovedJustInTimeLeavesAPoller(t *testing.T) {
+	inBubble(t, allShapes, func(t *testing.T, shape string) {
+		a, b := connect(t, shape, newNode(t, maxSpin), newNode(t, maxSpin))
+		go b.echo(5 * time.Microsecond)
+		a.roundTrips(t, 100, 0)
+		start := time.Now()
+		_, err := a.Send(t.Context(), wire.Untagged, 0, nil)
+		require.NoError(t, err)
+		_, _, err = a.Recv(&movedDeadline{Context: context.Background()}, untagged, nil)
+		require.NoError(t, err)
+		require.Less(t, time.Since(start), sweepPeriod)
+	})
+}
+
 func TestSilentPeerIsLostInTimeAndAloneSo(t *testing.T) {
 	inBubble(t, allShapes, func(t *testing.T, shape string) {
 		client, server := newNode(t, maxSpin), newNode(t, maxSpin)

@@ -130,6 +130,9 @@ func (c *Conn) await(ctx context.Context, w *call) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		if c.cover == uncovered && !c.attended() { // attend saw a stream's deadline pass, and that has been moved since
+			continue
+		}
 		if c.proto.WantsFetch() {
 			c.fetchSoon()
 		}
