@@ -20,9 +20,9 @@ type directSleep struct {
 // lastingCalls show a context that outlasts its calls. Watching one allocates, so the others sleep on a channel.
 const lastingCalls = 4
 
-// borrowSocket returns nil unless w is to sleep directly.
+// borrowSocket returns nil unless w is to sleep directly. Input that waits for a GPU would end such a sleep at once.
 func (c *Conn) borrowSocket(ctx context.Context, w *call) *waker.Direct {
-	if c.cover != byWaker || c.direct.sleeper != nil || !c.engine.pace.idle.Load() || !c.watches(ctx) {
+	if c.cover != byWaker || c.direct.sleeper != nil || c.proto.Unread() || !c.engine.pace.idle.Load() || !c.watches(ctx) {
 		return nil
 	}
 	socket := c.waker.Lend()
