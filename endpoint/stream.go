@@ -8,6 +8,7 @@ import (
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -46,6 +47,7 @@ type Stream struct {
 type stream struct {
 	conn        *Conn
 	read, write deadline
+	closed      atomic.Bool
 }
 
 func newStream(c *Conn) *Stream {
@@ -122,6 +124,7 @@ func (s *Stream) Close() error {
 }
 
 func (s *stream) close() {
+	s.closed.Store(true)
 	s.conn.core.Leave()
 	s.read.stop()
 	s.write.stop()
@@ -134,20 +137,20 @@ func (s *Stream) LocalAddr() net.Addr { return s.conn.local }
 func (s *Stream) RemoteAddr() net.Addr { return s.conn.remote }
 
 // SetDeadline sets both deadlines.
-func (s *Stream) SetDeadline(t time.Time) error {
-	s.read.set(t)
-	s.write.set(t)
-	return nil
-}
+func (s *Stream) SetDeadline(t time.Time) error { return s.setDeadlines(t, &s.read, &s.write) }
 
 // SetReadDeadline ends present and future reads at t, or never if t is zero.
-func (s *Stream) SetReadDeadline(t time.Time) error {
-	s.read.set(t)
-	return nil
-}
+func (s *Stream) SetReadDeadline(t time.Time) error { return s.setDeadlines(t, &s.read) }
 
 // SetWriteDeadline ends present and future writes at t, or never if t is zero.
-func (s *Stream) SetWriteDeadline(t time.Time) error {
-	s.write.set(t)
+func (s *Stream) SetWriteDeadline(t time.Time) error { return s.setDeadlines(t, &s.write) }
+
+func (s *Stream) setDeadlines(t time.Time, deadlines ...*deadline) error {
+	if s.closed.Load() {
+		return s.wrap("set", net.ErrClosed)
+	}
+	for _, d := range deadlines {
+		d.set(t)
+	}
 	return nil
 }

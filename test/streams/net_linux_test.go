@@ -39,6 +39,7 @@ func errorsAreThoseOfNet(t *h.Test) {
 	require.NoError(t, far.Close())
 	requireOpError(t, second(far.Read(one)), "read", net.ErrClosed)
 	requireOpError(t, second(far.Write(one)), "write", net.ErrClosed)
+	requireOpError(t, far.SetDeadline(time.Time{}), "set", net.ErrClosed)
 	<-near.Conn().Done()
 	require.Equal(t, io.EOF, second(near.Read(one)))
 	err := second(near.Write(one))

@@ -230,7 +230,7 @@ func (c *Conn) attend(ctx context.Context, w *call) {
 		}
 	}
 	c.spun = worked && e.pace.hot(c)
-	if !c.relieved(w) && !(c.spun && c.spinOrShare(ctx, w)) {
+	if !c.relieved(w) && (!c.spun || !c.spinOrShare(ctx, w)) {
 		c.spun = false
 		c.sleep(ctx, w)
 	}
