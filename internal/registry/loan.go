@@ -72,6 +72,9 @@ func (r *Region) revoke() (err error) {
 			member.evict()
 			member.evict() // the stragglers that those connections have left behind
 		}
+		for _, member := range family { // only now, since detaching spoils every copy that is under way
+			member.shedStragglers()
+		}
 		err = errors.Join(r.detachErr, r.deregister(func(mr.Registrar) bool { return true }))
 		if r.shared != nil {
 			r.shared.CloseFile()

@@ -42,7 +42,8 @@ func (r *Region) Populate(size int) {
 func (r *Region) detach() {
 	whole, offset := r.Parent()
 	length := r.size
-	if whole.doomed.Load() && whole.holds.idle() { // nobody will read it again
+	// No page needs copying if peers cannot write it, or if nobody will read it again.
+	if !whole.access.Allows(mr.RemoteWrite) || whole.doomed.Load() && whole.holds.idle() {
 		offset, length = 0, 0
 	}
 	whole.detachErr = errors.Join(whole.detachErr, whole.shared.Detach(offset, length))

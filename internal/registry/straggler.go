@@ -62,13 +62,31 @@ func (v *vigil) end() {
 
 func (v *vigil) Recall(ID) {}
 
+// Evict only fails the copy. The loan lasts until shed.
 func (v *vigil) Evict() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.straggler != nil {
+		v.straggler.Fail()
+	}
+}
+
+// shedStragglers ends the loans that are left once every borrower has been evicted.
+func (r *Region) shedStragglers() {
+	for _, b := range r.borrowedBy() {
+		if watch, ok := b.(*vigil); ok {
+			watch.shed()
+		}
+	}
+}
+
+func (v *vigil) shed() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.straggler == nil {
 		return
 	}
-	if v.straggler.Fail(); !v.straggler.Ended() {
+	if !v.straggler.Ended() {
 		v.region.detach()
 	}
 	v.end()
