@@ -37,7 +37,7 @@ var errUnguarded = errors.New("unguarded")
 
 // needsGuard reports whether r is that Put.
 func (c *Conn) needsGuard(r *wire.Record) bool {
-	if r.Kind != wire.Put || c.guarded {
+	if r.Kind != wire.Put && r.Kind != wire.PutFrom || c.guarded {
 		return false
 	}
 	c.grantOf(registry.ID(r.Args[0]))
