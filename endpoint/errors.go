@@ -36,7 +36,7 @@ var (
 // building, Op names its kind and Err is the cause. Find it with errors.As.
 type BatchError = protocol.BatchError
 
-// Error is the type of every error but io.EOF. It is a [net.Error].
+// Error is the type of every error but io.EOF, and those of streams, which are [*net.OpError]. It is a [net.Error].
 type Error struct {
 	Op   string
 	Addr string // the peer or the address, if there is one

@@ -1,6 +1,5 @@
-// Package tcpcommon has what the two drivers on TCP share: the choice of interfaces,
-// their sizes, and the queue of frames that wait for the socket. The verbs driver names the
-// connection manager's ports as they do.
+// Package tcpcommon has what the drivers that connect over IP share: the choice of interfaces,
+// and how their ports are named.
 package tcpcommon
 
 import (
