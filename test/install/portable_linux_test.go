@@ -19,6 +19,9 @@ import (
 
 // buildProbes returns a folder with the programs hello and probe.
 func buildProbes(t *testing.T, env ...string) string {
+	if testing.Short() {
+		t.Skip("compiles weft again")
+	}
 	dir := t.TempDir()
 	inCheckout(t, env...).run("go", "build", "-o", dir, "./examples/hello", "./test/install/testdata/probe")
 	return dir
