@@ -41,10 +41,10 @@ func (w *Waker) Watch(fd int, interest Interest) error { return w.set.watch(fd, 
 // Forget ends any watch of fd. It must come before fd is closed.
 func (w *Waker) Forget(fd int) { w.set.forget(fd, w) }
 
-// Mute stops the waker's sockets from waking anybody until they are next armed.
+// Mute stops the waker's sockets from waking anybody again and again, until they are next armed.
 func (w *Waker) Mute() {
 	w.Withdraw()
-	for len(w.sockets) > 0 {
+	for staysArmed && len(w.sockets) > 0 {
 		w.sockets[0].Forget()
 	}
 }

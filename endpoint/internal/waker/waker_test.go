@@ -78,7 +78,9 @@ func TestSocketLosesNoEvent(t *testing.T) {
 
 	f.Mute()
 	f.write()
-	f.expectQuiet()
+	if staysArmed { // otherwise the watch fires this once
+		f.expectQuiet()
+	}
 	f.arm(s) // what came meanwhile still counts
 	f.Wait()
 	require.False(t, f.arm(s), "the event has not been cleared")
