@@ -3,6 +3,7 @@ package ofi
 import (
 	"bytes"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
@@ -90,8 +91,12 @@ func TestRDMAProviderCacheFollowsTheMonitor(t *testing.T) {
 	mode, _ := export.framework.Mode()
 	for round := range uint64(20) {
 		copy(source, pattern(round, size))
-		key := fetch(source)
+		fetch(source)
 		require.True(t, bytes.Equal(source, got), "stale pages in round %d", round)
+		if mode == memmon.Userfaultfd { // nothing is cached while the monitor's thread is behind
+			require.Eventually(t, export.framework.Settle, 10*time.Second, time.Millisecond)
+		}
+		key := fetch(source)
 		require.Equal(t, mode == memmon.Userfaultfd, fetch(source) == key, "cached exactly if watched")
 		if round%2 == 0 {
 			mapPages(t, unsafe.Pointer(&source[0]), size, writable)
