@@ -25,6 +25,26 @@ type Candidate[T any] struct {
 	Card    T
 }
 
+func (c Candidate[T]) namedBy(name string) bool {
+	return c.Info.NamedBy(name) || slices.Contains(c.Aliases, name)
+}
+
+// Exclude returns all without the cards that names match, by any of their candidates. It is an
+// error if that takes the last card.
+func Exclude[T any](all []Candidate[T], names []string) ([]Candidate[T], error) {
+	excluded := map[string]bool{}
+	for _, c := range all {
+		if slices.ContainsFunc(names, c.namedBy) {
+			excluded[c.Info.Name] = true
+		}
+	}
+	rest := slices.DeleteFunc(slices.Clone(all), func(c Candidate[T]) bool { return excluded[c.Info.Name] })
+	if len(rest) == 0 && len(all) > 0 {
+		return nil, fmt.Errorf("ExcludeCards is %q, which leaves no card", names)
+	}
+	return rest, nil
+}
+
 // Choose returns at most one candidate of each card, best first. Of a card's candidates it
 // takes that with the route's own address, or else the first that will do.
 //
@@ -58,7 +78,7 @@ func named[T any](all []Candidate[T], names []string) ([]Candidate[T], error) {
 	var chosen []Candidate[T]
 	for _, name := range names {
 		for _, c := range all {
-			if c.Info.NamedBy(name) || slices.Contains(c.Aliases, name) {
+			if c.namedBy(name) {
 				chosen = append(chosen, c)
 			}
 		}

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/internal/registry"
+	"github.com/weft/weft/internal/sysinfo"
 	"github.com/weft/weft/mr"
 )
 
@@ -31,7 +32,38 @@ type Options struct {
 	PeerTimeout time.Duration
 	// DisableMapping keeps a [Mapper] from mapping anything.
 	DisableMapping bool
+	// Fabric is for transports on cards.
+	Fabric Fabric
 }
+
+// Fabric has the settings that a network may need of its cards. They have been checked, and the
+// zero value asks for the defaults. A transport whose cards have such a setting, and which cannot
+// apply the value that was asked for, fails to open.
+type Fabric struct {
+	// ExcludeCards names cards as Options.Devices does. They are never used.
+	ExcludeCards []string
+	// TrafficClass is the IP header's DSCP and ECN byte on RoCE v2. If it is nil, that is the
+	// port's own class or else [DefaultTrafficClass], and 0 on other networks.
+	TrafficClass *uint8
+	// ServiceLevel is 0 to 15.
+	ServiceLevel uint8
+	// Partition is an InfiniBand partition key without its membership bit. If it is 0, it is the
+	// port's first with full membership.
+	Partition uint16
+	// StrictOrdering keeps memory from being registered with PCIe relaxed ordering.
+	StrictOrdering bool
+	// QueuePairs is the number for each rail, at most [MaxQueuePairs]. If it is 0 the card decides.
+	QueuePairs int
+	// MaxMTU is 256, 512, 1024, 2048 or 4096, or 0 for the port's.
+	MaxMTU int
+}
+
+const (
+	// DefaultTrafficClass is DSCP 26 with ECN, which lossless RoCE fabrics conventionally map to priority 3.
+	DefaultTrafficClass = 106
+	// MaxQueuePairs bounds Fabric.QueuePairs.
+	MaxQueuePairs = 16
+)
 
 // A Transport is one way to reach peers. Its methods are safe from any goroutine.
 type Transport interface {
@@ -67,6 +99,8 @@ type Info struct {
 	NUMA    int          // -1 if unknown
 	Native  Ops          // what the hardware does without the target's CPU
 	Adopts  bool         // it is an [Adopter]
+	// PCI is where a card is plugged in. It is not sent.
+	PCI sysinfo.PCIDevice
 	// Standalone means that Connect itself proves that both ends know the secret, and that the
 	// link reports the death of the peer's process. No frames of proof are sent on it, and the
 	// handshake's connection is closed. Only this side's own word counts.
