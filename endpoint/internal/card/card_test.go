@@ -166,7 +166,7 @@ func TestATailInRegionsIsOneSendAndNoRegistration(t *testing.T) {
 	send(ends[0], []byte("head"), driver.Whole(source))
 	awaitFrame(t, ends[0], ends[1])
 	ends[1].Release(driver.Whole(destination))
-	traffic.Await(t, func(s []driver.Status) bool { return s[1].TailLanded }, ends[0], ends[1])
+	traffic.Await(t, func(s []driver.Status) bool { return s[1].TailsLanded > 0 }, ends[0], ends[1])
 
 	assert.EqualValues(t, 7, destination.Bytes()[driver.MaxPiece-1])
 	assert.LessOrEqual(t, r.cards[0].Counts().Sends-before.Sends, receiveSlots+2, "the frame, padding and the tail")

@@ -67,7 +67,7 @@ func (l *link) Poll() driver.Status {
 			l.fail(err)
 		}
 		l.absorb()
-		l.status.Moved = l.status.Moved || l.status.TailLanded || finished > 0 || len(sizes) > 0
+		l.status.Moved = l.status.Moved || l.status.TailsLanded > 0 || finished > 0 || len(sizes) > 0
 		l.Flush()
 	}
 	status := l.status

@@ -72,7 +72,7 @@ func (l *link) receive(size int) {
 		l.fail(violation("%d bytes for a tail of %d", size, in.tail.rest.Len()))
 	case s == tailSlot:
 		in.tail.lease.end()
-		in.tail, l.status.TailLanded = tail{}, true
+		in.tail, l.status.TailsLanded = tail{}, 1
 	case size == 0:
 		l.recycle(s)
 	default:
@@ -106,7 +106,7 @@ func (l *link) accept(s slot, size int) error {
 
 func (l *link) Next() []byte {
 	in := &l.in
-	if in.arrived.Len() == 0 || in.tail.open() || l.status.TailLanded {
+	if in.arrived.Len() == 0 || in.tail.open() || l.status.TailsLanded > 0 {
 		return nil
 	}
 	a := in.arrived.At(0)
@@ -162,6 +162,8 @@ func (l *link) absorb() {
 		}
 		in.tail.advance(bulk.Copy(in.tail.rest.Bytes(), l.area.bytes(a.slot+headerSize, a.size)))
 		l.recycle(a.slot)
-		l.status.TailLanded = !in.tail.open()
+		if !in.tail.open() {
+			l.status.TailsLanded = 1
+		}
 	}
 }

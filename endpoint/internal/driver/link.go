@@ -34,8 +34,9 @@ type Link interface {
 	// Its bytes are the peer's and untrusted; on shared memory they can even change.
 	Next() []byte
 	// Release ends the use of that frame. If it announced a tail, that lands in tail, which
-	// has its exact length, and which the link owns until Status.TailLanded. Next returns nil
-	// until then. A peer that sends anything else breaks the link.
+	// has its exact length, and which the link owns until Status.TailsLanded counts it. It lands
+	// whether or not later frames are released, but Next returns nil while as many tails as
+	// Limits.Landings allows are uncounted. A peer that sends anything else breaks the link.
 	Release(tail Buffer)
 
 	// Arm makes w wake once Poll has something to do, which includes room after a refused
@@ -57,6 +58,8 @@ type Limits struct {
 	MinTail int // the least that is worth a tail; 0 if the link has no tails
 	MaxTail int // at most MaxPiece
 	Window  int // the one-sided bytes in flight that keep the link busy
+	// Landings is how many tails may be landing at once. Zero means one.
+	Landings int
 
 	// InMemory means that Poll and Flush make no system call while neither side sleeps.
 	InMemory bool
@@ -82,8 +85,8 @@ type Status struct {
 
 // Events are the rest of a Status.
 type Events struct {
-	TailLanded bool // the tail given to Release is complete
-	Moved      bool // something happened, so that another Poll may be worthwhile
+	TailsLanded int32 // the tails given to Release, oldest first, that are complete
+	Moved       bool  // something happened, so that another Poll may be worthwhile
 }
 
 // A Reclaimer is a link that gives the memory of tails back at once, however slow its peer is.

@@ -168,7 +168,7 @@ func (e *End) Poll() (status driver.Status) {
 	if e.tail != nil {
 		e.landed += copy(e.tail[e.landed:min(e.landed+len(e.tail)/2+1, len(e.tail))], e.inbound[0].tail[e.landed:])
 		if e.status.Moved = true; e.landed == len(e.tail) {
-			e.tail, e.landed, e.status.TailLanded = nil, 0, true
+			e.tail, e.landed, e.status.TailsLanded = nil, 0, 1
 			e.pop()
 		}
 	}

@@ -59,7 +59,7 @@ func (c *Conn) takeIn(until *Op, status driver.Status) (heard bool, err error) {
 	if status.TailsSent > 0 {
 		c.tailsSent(status.TailsSent)
 	}
-	if status.TailLanded {
+	if status.TailsLanded > 0 {
 		c.tailLanded()
 	}
 	if c.oneSided != nil {

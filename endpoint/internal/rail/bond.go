@@ -185,7 +185,7 @@ func (b *bond) pollRail(r *rail) {
 	for range status.TailsSent {
 		b.segment(r.lent.Pop()).lent = false
 	}
-	if status.TailLanded {
+	if status.TailsLanded > 0 {
 		b.partLanded(r)
 	}
 	if r.moving > 0 {

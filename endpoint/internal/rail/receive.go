@@ -206,7 +206,7 @@ func (b *bond) advance() {
 		bulk.Copy(room.Bytes(), a.stored.bytes)
 		if in.release(a.size); in.first == in.tailFirst+uint64(in.tailParts) {
 			in.tail, in.tailParts, in.ackDue = driver.Buffer{}, 0, true
-			b.status.TailLanded, b.status.Moved = true, true
+			b.status.TailsLanded, b.status.Moved = 1, true
 		}
 	}
 }
@@ -214,7 +214,7 @@ func (b *bond) advance() {
 func (b *bond) Next() []byte {
 	a := b.in.front()
 	switch {
-	case a == nil || b.in.tailParts > 0 || b.status.TailLanded:
+	case a == nil || b.in.tailParts > 0 || b.status.TailsLanded > 0:
 		return nil
 	case a.kind != kindFrame:
 		b.fail(violation("a part of no tail"))

@@ -21,7 +21,7 @@ type idleLink struct {
 	info     driver.Info
 	room     [8192]byte
 	incoming []byte
-	landing  bool
+	landing  int32
 	results  []driver.Result
 	polls    int
 }
@@ -38,7 +38,7 @@ func (l *idleLink) Reserve(int) []byte         { return l.room[:] }
 func (*idleLink) Commit(int, driver.Buffer)    {}
 func (*idleLink) Flush() bool                  { return true }
 func (l *idleLink) Next() []byte               { return l.incoming }
-func (l *idleLink) Release(tail driver.Buffer) { l.incoming, l.landing = nil, tail.Len() > 0 }
+func (l *idleLink) Release(tail driver.Buffer) { l.incoming, l.landing = nil, int32(min(tail.Len(), 1)) }
 func (*idleLink) Pending() int                 { return 0 }
 func (*idleLink) Arm(*waker.Waker) bool        { return true }
 func (*idleLink) Rest()                        {}
@@ -46,8 +46,8 @@ func (*idleLink) Close() error                 { return nil }
 func (*idleLink) Native() driver.Ops           { return driver.Put | driver.Get }
 
 func (l *idleLink) Poll() driver.Status {
-	status := driver.Status{Events: driver.Events{TailLanded: l.landing, Moved: l.landing || len(l.results) > 0}}
-	l.landing = false
+	status := driver.Status{Events: driver.Events{TailsLanded: l.landing, Moved: l.landing > 0 || len(l.results) > 0}}
+	l.landing = 0
 	l.polls++
 	return status
 }

@@ -74,7 +74,9 @@ func (in *inlet) Report(status *driver.Status) {
 	if !in.Hungry() {
 		status.Moved, status.Err = true, in.err
 	}
-	status.TailLanded, in.landed = in.landed, false
+	if in.landed {
+		status.TailsLanded, in.landed = 1, false
+	}
 }
 
 // Next is that of [driver.Link].

@@ -33,7 +33,7 @@ func relay(t *testing.T, stream []byte, random *rand.Rand) (again []byte, err er
 		switch in.Report(&status); {
 		case status.Err != nil:
 			return again, status.Err
-		case status.TailLanded:
+		case status.TailsLanded > 0:
 			again = append(again, framed(frame, tail)...)
 		case in.Next() != nil:
 			frame = bytes.Clone(in.Next())

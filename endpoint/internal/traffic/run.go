@@ -167,7 +167,7 @@ func (s *side) step(status driver.Status) (idle bool, err error) {
 		clear(tail)
 	}
 	s.lent = s.lent[status.TailsSent:]
-	if status.TailLanded {
+	if status.TailsLanded > 0 {
 		err = s.check(s.landing, s.in[s.received].tail, "tail", s.received)
 		s.received++
 	}
