@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 
+	"github.com/weft/weft/endpoint/internal/callstats"
 	"github.com/weft/weft/endpoint/internal/progress"
 	"github.com/weft/weft/endpoint/internal/protocol"
 	"github.com/weft/weft/endpoint/internal/wire"
@@ -25,6 +26,7 @@ import (
 // A Conn lasts until it is closed, even if the program drops it, since it may be serving regions.
 type Conn struct {
 	core          *progress.Conn
+	calls         *callstats.Tables
 	path          Path
 	tls           *tls.ConnectionState
 	local, remote net.Addr

@@ -13,7 +13,7 @@ import (
 
 // connect takes over raw and runs the handshake on it. The caller is a task.
 func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake.Config) (*Conn, error) {
-	c := &Conn{local: raw.LocalAddr(), remote: raw.RemoteAddr(), peer: raw.RemoteAddr().String()}
+	c := &Conn{calls: &e.calls, local: raw.LocalAddr(), remote: raw.RemoteAddr(), peer: raw.RemoteAddr().String()}
 	side.RequireRDMA, side.PeerTimeout, side.TLS = e.config.RequireRDMA, e.config.PeerTimeout, e.config.HandshakeTLS
 	side.Table, side.Transports = e.table, e.transports
 	result, err := handshake.Run(ctx, raw, side)

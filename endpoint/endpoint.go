@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/weft/weft/endpoint/internal/callstats"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
 	"github.com/weft/weft/endpoint/internal/progress"
@@ -26,6 +27,7 @@ type Endpoint struct {
 	table      *registry.Table
 	engine     *progress.Engine
 	resources  unwind.Stack
+	calls      callstats.Tables
 
 	life      context.Context // ends handshakes
 	endLife   context.CancelCauseFunc

@@ -23,6 +23,10 @@ type Stats struct {
 	PinnedBytes int64
 	// Cache sums the registration caches of the endpoint's devices.
 	Cache mr.CacheStats
+
+	// CallsMade and CallsServed are those of package rpc, by method. Methods that a server lacks, and those
+	// past the first 1,024, share the name "(other)".
+	CallsMade, CallsServed map[string]CallStats
 }
 
 // TransportStats is the part of Stats that belongs to one transport.
@@ -142,6 +146,7 @@ func (e *Endpoint) Stats() Stats {
 	e.mu.Unlock()
 
 	stats := Stats{Refused: sum.refused, PinnedBytes: mr.Pinned()}
+	stats.CallsMade, stats.CallsServed = callStatsOf(&e.calls.Made), callStatsOf(&e.calls.Served)
 	stats.Regions, stats.RegionBytes = e.table.Size()
 	for _, t := range e.transports {
 		sum.change(t.Name, func(*TransportStats) {}) // lists it even if it is unused

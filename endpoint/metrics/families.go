@@ -5,7 +5,7 @@ import "github.com/prometheus/client_golang/prometheus"
 // A family is a metric, less its prefix and its endpoint label.
 type family struct {
 	name, help string
-	kind       prometheus.ValueType
+	kind       prometheus.ValueType // zero for a histogram
 	labels     []string
 }
 
@@ -35,6 +35,9 @@ var (
 	railBytes    = counter("rail_bytes", "Bytes that a local device carried.", "transport", "device", "direction")
 	railFailures = counter("rail_failures", "Failures of rails on a local device.", "transport", "device")
 
+	calls       = counter("rpc_calls", "Calls and streams of package rpc that have ended.", "side", "method", "code")
+	callSeconds = &family{name: "rpc_call_seconds", help: "How long they took.", labels: []string{"side", "method"}}
+
 	regions     = gauge("regions", "Open regions.")
 	regionBytes = gauge("region_bytes", "Memory that the open regions cover.")
 	pinnedBytes = gauge("process_pinned_bytes", "Host memory that the whole process has registered with devices.")
@@ -55,6 +58,7 @@ var families = []*family{
 	operations, operationBytes, operationErrors, creditStalls, unregistered, mappedBytes,
 	peers, connections, peersLost, fallbacks, refused,
 	rails, railBytes, railFailures,
+	calls, callSeconds,
 	regions, regionBytes, pinnedBytes,
 	cacheHits, cacheMisses, cacheUncached, cacheEvictions, cacheInvalidations, cacheEntries, cacheBytes, cachePinnedBytes,
 	portStatistics,

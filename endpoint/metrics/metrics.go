@@ -4,12 +4,13 @@
 //
 // Connections count as they go, whether or not anybody looks, and a [Collector] reads those
 // counts only when it is scraped. No label names a peer, so the number of series depends on
-// the host's transports and devices alone.
+// the host's transports and devices, and the methods of package rpc.
 package metrics
 
 import (
 	"os"
-	"strings"
+	"strconv"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -52,6 +53,8 @@ func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	for name, transport := range stats.Transports {
 		s.transport(name, transport)
 	}
+	s.calls("client", stats.CallsMade)
+	s.calls("server", stats.CallsServed)
 	s.add(refused, float64(stats.Refused))
 	s.add(regions, float64(stats.Regions))
 	s.add(regionBytes, float64(stats.RegionBytes))
@@ -98,11 +101,38 @@ func (s scrape) transport(name string, t endpoint.TransportStats) {
 	}
 }
 
-func (s scrape) add(f *family, value float64, labels ...string) {
-	for i, label := range labels {
-		labels[i] = strings.ToValidUTF8(label, "\uFFFD") // the kernel allows any bytes in a device's name
+func (s scrape) calls(side string, methods map[string]endpoint.CallStats) {
+	for method, stats := range methods {
+		var count uint64
+		for code, n := range stats.Codes {
+			s.add(calls, float64(n), side, method, code)
+			count += n
+		}
+		buckets := map[float64]uint64{}
+		for bound, n := range stats.Within {
+			buckets[bound.Seconds()] = n
+		}
+		metric, err := prometheus.NewConstHistogram(s.descs[callSeconds], count, stats.Total.Seconds(), buckets, asText(side, method)...)
+		s.emit(callSeconds, metric, err)
 	}
-	metric, err := prometheus.NewConstMetric(s.descs[f], f.kind, value, labels...)
+}
+
+func (s scrape) add(f *family, value float64, labels ...string) {
+	metric, err := prometheus.NewConstMetric(s.descs[f], f.kind, value, asText(labels...)...)
+	s.emit(f, metric, err)
+}
+
+// asText quotes the labels that are not UTF-8, which keeps them apart. The name of a device or a method may hold any bytes.
+func asText(labels ...string) []string {
+	for i, label := range labels {
+		if !utf8.ValidString(label) {
+			labels[i] = strconv.Quote(label)
+		}
+	}
+	return labels
+}
+
+func (s scrape) emit(f *family, metric prometheus.Metric, err error) {
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(s.descs[f], err)
 	}

@@ -1,6 +1,8 @@
 package metrics
 
 import (
+	"fmt"
+	"math"
 	"os"
 	"reflect"
 	"strings"
@@ -29,7 +31,10 @@ func gather(t testing.TB, collectors ...prometheus.Collector) map[string]float64
 			for _, label := range metric.GetLabel() {
 				key += " " + label.GetValue()
 			}
-			series[key] = metric.GetCounter().GetValue() + metric.GetGauge().GetValue()
+			series[key] = metric.GetCounter().GetValue() + metric.GetGauge().GetValue() + math.Round(metric.GetHistogram().GetSampleSum()*1e9)
+			for _, bucket := range metric.GetHistogram().GetBucket() {
+				series[fmt.Sprint(key, bucket.GetUpperBound())] = float64(bucket.GetCumulativeCount())
+			}
 		}
 	}
 	return series
@@ -46,7 +51,11 @@ func numberFields(v reflect.Value, last *int) {
 		entry := reflect.New(v.Type().Elem()).Elem()
 		numberFields(entry, last)
 		v.Set(reflect.MakeMap(v.Type()))
-		v.SetMapIndex(reflect.ValueOf("odd\"\n\xff"), entry)
+		key := reflect.New(v.Type().Key()).Elem()
+		if key.Kind() == reflect.String {
+			key.SetString("odd\"\n\xff")
+		}
+		v.SetMapIndex(key, entry)
 	default:
 		*last++
 		v.Set(reflect.ValueOf(*last).Convert(v.Type()))

@@ -39,3 +39,11 @@ func LetGo(local driver.Buffer) {
 		local.Region.Release()
 	}
 }
+
+// Hold is the function of that name, or HoldSpan.
+func (l *Local) Hold(table *registry.Table) (driver.Buffer, error) {
+	if l.IsSpan {
+		return HoldSpan(l.Span)
+	}
+	return Hold(table, l.Bytes)
+}

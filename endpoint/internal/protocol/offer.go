@@ -54,7 +54,7 @@ func (c *Conn) makeOffer(o *Op, m *send) bool {
 	}
 	c.offering[c.lastOffer], o.offer = o, c.lastOffer
 	o.pending++
-	if c.grantOfSource(m.local) != nil {
+	if !m.private && c.grantOfSource(m.local) != nil {
 		c.nameSource(m.local, o.offer)
 	}
 	c.record(wire.Offer, wire.Args{uint64(m.class), m.tag, uint64(m.local.Len()), o.offer})

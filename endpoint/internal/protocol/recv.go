@@ -3,6 +3,7 @@ package protocol
 import (
 	"fmt"
 	"io"
+	"math"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/stage"
@@ -200,6 +201,22 @@ func (c *Conn) Discard(tag uint64) error {
 	c.unwanted[tag]++
 	return nil
 }
+
+// Mute drops every message with that tag, stored or still to come, until Unmute.
+func (c *Conn) Mute(tag uint64) error {
+	for m := c.inbox.find(wire.Tagged, tag, 0); m != nil; m = c.inbox.find(wire.Tagged, tag, 0) {
+		c.drop(m)
+	}
+	delete(c.unwanted, tag)
+	err := c.Discard(tag)
+	if c.unwanted[tag] > 0 {
+		c.unwanted[tag] = math.MaxInt
+	}
+	return err
+}
+
+// Unmute ends a Mute.
+func (c *Conn) Unmute(tag uint64) { delete(c.unwanted, tag) }
 
 func (c *Conn) anyWaiting() bool {
 	return c.waiting[wire.Untagged].count+c.waiting[wire.Tagged].count+c.waiting[wire.Stream].count > 0

@@ -35,6 +35,9 @@ type send struct {
 	after int32 // the pieces that come before it
 	waits int32 // segments in flight of the pieces since the send before
 	class wire.Kind
+	offer bool // whatever its size
+	// private keeps the peer from mapping or reading local itself, whatever region it lies in.
+	private bool
 }
 
 type sender struct {
@@ -84,6 +87,15 @@ func (c *Conn) StartSend(o *Op, class wire.Kind, tag uint64, local driver.Buffer
 		o.sends = o.oneSend[:]
 	}
 	c.advance(o)
+}
+
+// StartOffer is StartSend for a tagged message that is to be offered, whatever its size.
+func (c *Conn) StartOffer(o *Op, tag uint64, local driver.Buffer, private bool) {
+	if c.begin(o) {
+		o.class, o.oneSend[0] = wire.Tagged, send{local: local, tag: tag, class: wire.Tagged, offer: true, private: private}
+		o.sends = o.oneSend[:]
+		c.advance(o)
+	}
 }
 
 // Written returns how many bytes of a stream's write that failed will reach the peer.
@@ -227,7 +239,7 @@ func (c *Conn) sendSome(o *Op) (ok bool) {
 		if !c.carry(wire.More, nil, m.local.Slice(o.sent, size), loan{op: o}, o.sent+size == m.local.Len()) {
 			return false
 		}
-	case size > eagerSize || m.local.OnGPU():
+	case size > eagerSize || m.local.OnGPU() || m.offer:
 		return c.makeOffer(o, m)
 	case c.isOneRecord(size):
 		if o.last.seal, ok = c.writeMessage(m.class, m.tag, m.local.Bytes(), o.mayRetract()); !ok {

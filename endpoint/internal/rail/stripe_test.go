@@ -34,16 +34,18 @@ func (*idleLink) Prepare(driver.Setup) (driver.Pending, error) {
 func (l *idleLink) Limits() driver.Limits {
 	return driver.Limits{Frame: len(l.room), MinTail: 1 << 16, MaxTail: driver.MaxPiece, Window: 4 << 20}
 }
-func (l *idleLink) Reserve(int) []byte         { return l.room[:] }
-func (*idleLink) Commit(int, driver.Buffer)    {}
-func (*idleLink) Flush() bool                  { return true }
-func (l *idleLink) Next() []byte               { return l.incoming }
-func (l *idleLink) Release(tail driver.Buffer) { l.incoming, l.landing = nil, int32(min(tail.Len(), 1)) }
-func (*idleLink) Pending() int                 { return 0 }
-func (*idleLink) Arm(*waker.Waker) bool        { return true }
-func (*idleLink) Rest()                        {}
-func (*idleLink) Close() error                 { return nil }
-func (*idleLink) Native() driver.Ops           { return driver.Put | driver.Get }
+func (l *idleLink) Reserve(int) []byte      { return l.room[:] }
+func (*idleLink) Commit(int, driver.Buffer) {}
+func (*idleLink) Flush() bool               { return true }
+func (l *idleLink) Next() []byte            { return l.incoming }
+func (l *idleLink) Release(tail driver.Buffer) {
+	l.incoming, l.landing = nil, int32(min(tail.Len(), 1))
+}
+func (*idleLink) Pending() int          { return 0 }
+func (*idleLink) Arm(*waker.Waker) bool { return true }
+func (*idleLink) Rest()                 {}
+func (*idleLink) Close() error          { return nil }
+func (*idleLink) Native() driver.Ops    { return driver.Put | driver.Get }
 
 func (l *idleLink) Poll() driver.Status {
 	status := driver.Status{Events: driver.Events{TailsLanded: l.landing, Moved: l.landing > 0 || len(l.results) > 0}}

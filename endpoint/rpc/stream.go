@@ -1,0 +1,216 @@
+package rpc
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"sync"
+)
+
+// A Stream carries messages both ways between a caller and a handler, once, whole and in order. Each direction has its
+// own window, so one that is not read holds up nothing else. One goroutine may send while another receives.
+type Stream struct {
+	ctx     context.Context
+	cancel  context.CancelFunc // nil at the server
+	session *session
+	side    side
+	id      uint64
+	maxSend int
+
+	sending, receiving sync.Mutex
+
+	// The session's mutex guards the rest.
+	sender  waiter
+	window  int
+	sendErr error
+
+	receiver waiter
+	inbox    bufferQueue
+	partial  *buffer
+	lacking  int // bytes of that message
+	held     int // the cost of the messages for which the peer has had no credit
+	taken    int // the part of it that Recv has returned
+	recvErr  error
+}
+
+// A side is a session's way to wait.
+type side interface {
+	wait(ctx context.Context, w *waiter) error
+	settle()
+}
+
+const (
+	// A message of any size may begin while less than streamWindow is unread.
+	streamWindow = 1 << 20
+	// messageCost stands for what storing a message takes beside its bytes.
+	messageCost = 64
+	// maxData lets two parts of a message fill a packet.
+	maxData = maxPacket/2 - headerSize - maxNumber
+	// streamBacklog is how many packets of streams a call's frame may find ahead of it.
+	streamBacklog = 4
+)
+
+func (st *Stream) start(session *session, side side, id uint64, maxSend int) {
+	st.session, st.side, st.id, st.maxSend, st.window = session, side, id, maxSend, streamWindow
+}
+
+// Send queues a copy of p. It waits while the peer has 1 MiB unread. At the caller it returns io.EOF once the
+// stream has ended, and Recv says how.
+func (st *Stream) Send(p []byte) error {
+	if len(p) > st.maxSend {
+		return afterStart(failf(ResourceExhausted, "the message has %d bytes, and the server's MaxRequestBytes is %d", len(p), st.maxSend))
+	}
+	st.sending.Lock()
+	defer st.sending.Unlock()
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer st.side.settle()
+	for st.window <= 0 && st.sendErr == nil && st.side.wait(st.ctx, &st.sender) == nil {
+	}
+	for st.window -= len(p) + messageCost; ; {
+		if s.backlog() > streamBacklog {
+			st.side.settle()
+		}
+		if err := s.awaitBacklog(st.ctx, streamBacklog); st.sendErr != nil {
+			return st.sendErr
+		} else if err != nil {
+			return afterStart(asError(err))
+		}
+		part := p[:min(len(p), maxData)]
+		b := s.out.begin(kindData, st.id, maxNumber+len(part))
+		s.out.commit(append(appendSize(b, len(p)), part...))
+		if p = p[len(part):]; len(p) == 0 {
+			return nil
+		}
+		if s.out.packets.count > 1 {
+			s.flush()
+		}
+	}
+}
+
+// CloseSend tells the handler that no more messages follow. A handler does so by returning; there it only forbids Send.
+func (st *Stream) CloseSend() error {
+	st.sending.Lock()
+	defer st.sending.Unlock()
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if st.sendErr != nil {
+		return nil
+	}
+	if st.sendErr = afterStart(failf(FailedPrecondition, "Send after CloseSend")); st.cancel != nil {
+		s.out.queueEmpty(kindCloseSend, st.id)
+		st.side.settle()
+	}
+	return nil
+}
+
+// Recv returns the next message, in buf's memory if that has the capacity. After the last, a handler gets io.EOF if the
+// caller has called CloseSend, and a caller gets io.EOF or the handler's error.
+func (st *Stream) Recv(buf []byte) ([]byte, error) {
+	st.receiving.Lock()
+	defer st.receiving.Unlock()
+	message, err := st.next()
+	if err != nil {
+		return nil, err
+	}
+	buf = append(buf[:0], message.bytes...)
+	message.free()
+	return buf, nil
+}
+
+func (st *Stream) next() (*buffer, error) {
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer st.side.settle()
+	for st.inbox.count == 0 {
+		if st.recvErr != nil {
+			return nil, st.recvErr
+		}
+		if err := st.side.wait(st.ctx, &st.receiver); err != nil {
+			return nil, afterStart(asError(err))
+		}
+	}
+	message := st.inbox.pop()
+	if st.taken += len(message.bytes) + messageCost; st.taken >= streamWindow/4 && st.recvErr == nil {
+		s.out.commit(appendSize(s.out.begin(kindCredit, st.id, maxNumber), st.taken))
+		st.held, st.taken = st.held-st.taken, 0
+	}
+	return message, nil
+}
+
+// Close cancels the stream, unless it has ended. In a handler it is CloseSend.
+func (st *Stream) Close() error {
+	if st.cancel == nil {
+		return st.CloseSend()
+	}
+	st.cancel()
+	return nil
+}
+
+// finish ends both directions, behind the messages that have come.
+func (st *Stream) finish(failure *Error) {
+	if st.sendErr, st.partial = io.EOF, nil; failure == nil {
+		st.recvErr = io.EOF
+	} else {
+		st.recvErr = failure
+	}
+	if st.cancel != nil {
+		st.cancel()
+	} else {
+		st.sendErr = st.recvErr
+	}
+	st.session.wake(&st.sender)
+	st.session.wake(&st.receiver)
+}
+
+// oversize is the size of a message that its receiver refuses.
+type oversize int
+
+func (size oversize) Error() string {
+	return fmt.Sprintf("a message of %d bytes is over the limit", int(size))
+}
+
+func (st *Stream) onFrame(f frame, limit int) error {
+	c := cursor{rest: f.body}
+	switch {
+	case f.kind == kindCredit:
+		if credit := c.size(); c.bad || credit > streamWindow-st.window {
+			return violation("credit for more than was sent")
+		} else {
+			st.window += credit
+		}
+		st.session.wake(&st.sender)
+	case f.kind == kindData && st.recvErr == nil:
+		left := c.size()
+		if c.bad || len(c.rest) > left || st.partial != nil && left != st.lacking || st.partial == nil && st.held >= streamWindow {
+			return violation("a part of a message that does not fit")
+		}
+		return st.onData(left, c.rest, limit)
+	case f.kind == kindCloseSend && st.partial == nil:
+		st.recvErr = io.EOF
+		st.session.wake(&st.receiver)
+	default:
+		return f.unexpected()
+	}
+	return nil
+}
+
+// onData takes the first bytes of the left that remain of a message.
+func (st *Stream) onData(left int, part []byte, limit int) error {
+	if st.partial == nil {
+		if left > limit {
+			return oversize(left)
+		}
+		st.partial, st.held = newBuffer(left), st.held+left+messageCost
+	}
+	st.partial.bytes = append(st.partial.bytes, part...)
+	if st.lacking = left - len(part); st.lacking == 0 {
+		st.inbox.push(st.partial)
+		st.partial = nil
+		st.session.wake(&st.receiver)
+	}
+	return nil
+}
