@@ -3,11 +3,14 @@ package endpoint
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
+	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
 	"github.com/weft/weft/mr"
 )
@@ -23,6 +26,9 @@ type Config struct {
 	// If it is empty, all equally good RDMA devices are used, and TCP follows the route of the
 	// address that was dialled.
 	Devices []string
+	// ExcludeCards names RDMA devices, as Devices does, that are never used. A name that matches
+	// none is ignored, so that one list can serve unlike hosts.
+	ExcludeCards []string
 	// RequireRDMA refuses every path whose Path.RDMA is false.
 	RequireRDMA bool
 	// PeerTimeout is how long a peer may be silent before it is lost. It also bounds a
@@ -47,6 +53,23 @@ type Config struct {
 	Cache mr.CacheConfig
 	// Logger is told of path choices, refused handshakes and lost peers.
 	Logger *slog.Logger
+
+	// TrafficClass, 0 to 255, is the IP header's DSCP and ECN byte on RoCE v2, and chooses the
+	// switches' queue: new(106) is DSCP 26. The default is the port's own class or else 106, and 0 on InfiniBand.
+	TrafficClass *int
+	// ServiceLevel, 0 to 15, chooses the virtual lane on InfiniBand, and the VLAN priority on RoCE.
+	ServiceLevel int
+	// Partition is the key of an InfiniBand partition, with or without its membership bit. The
+	// default is the first of which the port is a full member.
+	Partition int
+	// StrictOrdering registers memory without PCIe relaxed ordering. No promise depends on it.
+	StrictOrdering bool
+	// QueuePairs, at most 16, is the number for each rail. Each takes its own way through the network.
+	// The default is one for each port of a bond, at least two from 400 Gb/s up, and otherwise one.
+	QueuePairs int
+	// MaxMTU caps the size of a card's packets at 256, 512, 1024, 2048 or 4096 bytes, for switches that
+	// carry less than the ports. A connection uses the smaller of its two ends' sizes.
+	MaxMTU int
 }
 
 const (
@@ -54,6 +77,8 @@ const (
 	minPeerTimeout     = 10 * time.Millisecond
 	defaultEarlyBytes  = 64 << 20
 	defaultMaxSpin     = 50 * time.Microsecond
+
+	membership = 0x8000 // the bit of a partition key
 )
 
 // complete checks c and fills in its defaults. The result shares nothing with the caller.
@@ -74,4 +99,35 @@ func (c Config) complete() (Config, error) {
 		return c, handshake.CheckTLS(c.HandshakeTLS)
 	}
 	return c, nil
+}
+
+// checkFabric checks the settings of cards.
+func (c Config) checkFabric() error {
+	switch {
+	case slices.Contains(c.ExcludeCards, ""):
+		return errors.New("ExcludeCards has an empty name")
+	case c.TrafficClass != nil && (*c.TrafficClass < 0 || *c.TrafficClass > math.MaxUint8):
+		return fmt.Errorf("TrafficClass is %d, and must be from 0 to 255: four times the DSCP, plus 2 for ECN", *c.TrafficClass)
+	case c.ServiceLevel < 0 || c.ServiceLevel > 15:
+		return fmt.Errorf("ServiceLevel is %d, and must be from 0 to 15", c.ServiceLevel)
+	case c.Partition < 0 || c.Partition > math.MaxUint16 || c.Partition == membership:
+		return fmt.Errorf("the key in Partition is %#x, and must be from 0x1 to 0x7fff, or that plus 0x8000", c.Partition)
+	case c.QueuePairs < 0 || c.QueuePairs > driver.MaxQueuePairs:
+		return fmt.Errorf("QueuePairs is %d, and must be from 1 to %d, or 0 for the default", c.QueuePairs, driver.MaxQueuePairs)
+	case !slices.Contains([]int{0, 256, 512, 1024, 2048, 4096}, c.MaxMTU):
+		return fmt.Errorf("MaxMTU is %d, and must be 256, 512, 1024, 2048 or 4096; an Ethernet MTU of 1500 carries 1024", c.MaxMTU)
+	}
+	return nil
+}
+
+// fabric follows checkFabric. The result shares nothing with the caller.
+func (c Config) fabric() driver.Fabric {
+	f := driver.Fabric{
+		ExcludeCards: slices.Clone(c.ExcludeCards), ServiceLevel: uint8(c.ServiceLevel), Partition: uint16(c.Partition &^ membership),
+		StrictOrdering: c.StrictOrdering, QueuePairs: c.QueuePairs, MaxMTU: c.MaxMTU,
+	}
+	if c.TrafficClass != nil {
+		f.TrafficClass = new(uint8(*c.TrafficClass))
+	}
+	return f
 }

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
 	"github.com/weft/weft/endpoint/internal/protocol"
 )
@@ -14,14 +15,28 @@ type Path struct {
 	Transport string
 	// RDMA is true only if the devices at both ends themselves offer put, get and atomics.
 	// Every operation works on every path.
-	RDMA  bool
-	Rails []Rail
-	GPU   GPUPath
-	// Rejected says why each transport that this side ranks higher is not used.
+	RDMA bool
+	// Native has those three one by one. Put and Get are set only where this path leaves them to the devices.
+	Native Native
+	Rails  []Rail
+	GPU    GPUPath
+	// Rejected says why each transport that this side ranks higher is not used. It ends with
+	// Transport itself if the best cards did not connect, and a slower one did.
 	Rejected []Rejection
 	// Fallback is true if one of those works on this host and failed with this peer.
 	// It does not count that the dialer prefers another, or that shared memory does not reach another host.
 	Fallback bool
+}
+
+// Native says what devices do themselves. What they do not is served by the CPU of the region's owner.
+type Native struct {
+	Put, Get bool
+	// Atomics are on offer. weft still has a CPU run them, so that they hold among all paths.
+	Atomics bool
+}
+
+func nativeOf(ops driver.Ops) Native {
+	return Native{Put: ops&driver.Put != 0, Get: ops&driver.Get != 0, Atomics: ops&driver.Atomic != 0}
 }
 
 // A Rail is a pair of devices that carries a connection.
@@ -49,20 +64,20 @@ const (
 )
 
 func (e *Endpoint) pathOf(result *handshake.Result) Path {
-	p := Path{Transport: result.Transport, RDMA: result.RDMA, Fallback: result.Fallback}
+	p := Path{Transport: result.Transport, RDMA: result.Native.RDMA(), Native: nativeOf(result.Native), Fallback: result.Fallback}
 	for _, r := range result.Rails {
 		p.Rails = append(p.Rails, Rail{Device: deviceOf(r.Local), Peer: deviceOf(r.Peer)})
 	}
 	for _, t := range e.found {
-		if t.Name == p.Transport {
-			break
-		}
 		reasons := result.Rejected
 		if t.Err != nil {
 			reasons = e.unopened
 		}
 		if i := slices.IndexFunc(reasons, func(r Rejection) bool { return r.Transport == t.Name }); i >= 0 {
 			p.Rejected = append(p.Rejected, reasons[i])
+		}
+		if t.Name == p.Transport {
+			break
 		}
 	}
 	return p
@@ -77,6 +92,9 @@ func (c *Conn) pathWith(stats protocol.Stats) Path {
 	for i, state := range stats.Rails {
 		r := &p.Rails[i]
 		r.Up, r.Sent, r.Received, r.Failures, r.Reason = state.Up, state.Sent, state.Received, state.Failures, state.Reason
+	}
+	if !stats.OneSided {
+		p.Native.Put, p.Native.Get = false, false
 	}
 	switch {
 	case stats.GPUDirect > 0:

@@ -85,6 +85,9 @@ func (e *Endpoint) Transports() []Transport { return slices.Clone(e.found) }
 
 // probe opens the transports that work, and notes why the others do not.
 func (e *Endpoint) probe(openerOf func(name string) opener) error {
+	if err := e.config.checkFabric(); err != nil {
+		return err
+	}
 	names := e.config.Transports
 	if len(names) == 0 {
 		names = ranking
@@ -116,6 +119,7 @@ func (e *Endpoint) probe(openerOf func(name string) opener) error {
 func (e *Endpoint) openTransport(name string, open opener) (found []Device, err error) {
 	t, err := open(driver.Options{
 		Devices: e.config.Devices, Cache: e.config.Cache, PeerTimeout: e.config.PeerTimeout, DisableMapping: e.config.DisableMapping,
+		Fabric: e.config.fabric(),
 	})
 	if err != nil {
 		return nil, err

@@ -34,6 +34,7 @@ type Memory struct {
 // GPUMemory is a range of a GPU's memory as a network device needs it.
 type GPUMemory struct {
 	Ordinal int     // the CUDA device
+	BusID   string  // its PCI address, such as 0000:1B:00.0; empty if unknown
 	Addr    uintptr // the device pointer
 	Len     int
 	// DMABuf is a dmabuf descriptor that covers the range from DMABufOffset on, or

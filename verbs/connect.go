@@ -37,6 +37,7 @@ type Path struct {
 	Source       GIDEntry // from the queue pair's port: see Locate and PortInfo.ChooseGID
 	ServiceLevel uint8    // 0 to 15
 	TrafficClass uint8    // on RoCE v2, the IP header's DSCP and ECN byte
+	MaxMTU       int      // 256, 512, 1024, 2048 or 4096; both sides must use the same MTU, so tell the peer in Peer.MTU
 	// Timeout is how long a packet may go unacknowledged, rounded up to a power of two times
 	// 4.096 µs. After seven tries the request fails with RetriesExceeded. The default is
 	// 67 ms and the least 17 ms.
@@ -57,6 +58,9 @@ func (d *Device) readsOut() int { return min(d.info.MaxReadsOut, maxReads) }
 // Connect joins a reliable queue pair to peer, with the smaller of the two MTUs. It sends
 // nothing, so a wrong peer shows only when a request fails. Packets that come before this side
 // has connected are dropped and sent again. A send waits without limit for the peer's receive.
+//
+// On RoCE the kernel first finds the peer's Ethernet address. If that takes too long the error
+// matches syscall.ETIMEDOUT, and Connect may be called again.
 func (qp *QP) Connect(peer Peer, path Path) error {
 	d := qp.pd.device
 	op := fmt.Sprintf("connect %v to %v", path.Source, peer.GID)
@@ -65,15 +69,17 @@ func (qp *QP) Connect(peer Peer, path Path) error {
 		return d.invalid(op, "a datagram queue pair has no connection")
 	case d.info.IWARP:
 		return d.failHint(op, errors.ErrUnsupported, "iWARP connects only through the connection manager")
-	case peer.QP > max24 || peer.PSN > max24 || peer.Reads < 0 || !slices.Contains([]int{0, 256, 512, 1024, 2048, 4096}, peer.MTU):
+	case peer.QP > max24 || peer.PSN > max24 || peer.Reads < 0 || !validMTU(peer.MTU):
 		return d.invalid(op, "the peer %+v is malformed", peer)
+	case !validMTU(path.MaxMTU):
+		return d.invalid(op, "MaxMTU is %d, and must be a power of two from 256 to 4096", path.MaxMTU)
 	}
 	port, route, err := qp.pd.route(op, qp.config.Port, peer, path)
 	if err != nil {
 		return err
 	}
 	attr := ibv.QPAttr{
-		Path: route, MTU: min(port.MTU, cmp.Or(peer.MTU, port.MTU)), PeerQP: peer.QP, RecvPSN: peer.PSN, SendPSN: qp.psn,
+		Path: route, MTU: min(port.MTU, cmp.Or(peer.MTU, port.MTU), cmp.Or(path.MaxMTU, port.MTU)), PeerQP: peer.QP, RecvPSN: peer.PSN, SendPSN: qp.psn,
 		ReadsIn: uint8(d.readsIn()), ReadsOut: uint8(min(d.readsOut(), max(peer.Reads, 1))),
 		Timeout: timeoutCode(path.Timeout), Retries: maxRetries, RNRRetries: keepTrying, MinRNRTimer: notReadyPause,
 	}
@@ -86,6 +92,8 @@ func (qp *QP) Connect(peer Peer, path Path) error {
 	qp.joined.Store(true)
 	return nil
 }
+
+func validMTU(bytes int) bool { return slices.Contains([]int{0, 256, 512, 1024, 2048, 4096}, bytes) }
 
 // timeoutCode returns the least n for which 4.096 µs << n is at least timeout. Soft-RoCE
 // never times out if that is less than a tick of the kernel's clock, hence the floor.

@@ -22,6 +22,8 @@ type DeviceInfo struct {
 	IWARP    bool // its queue pairs connect only through the connection manager
 	Ports    []PortInfo
 
+	SysfsPath string // its folder, such as /sys/class/infiniband/mlx5_0
+
 	MaxRegionSize  uint64
 	MaxQPs         int
 	MaxQueueDepth  int // requests on one side of a queue pair
@@ -54,12 +56,11 @@ func (a Atomicity) String() string {
 
 // A Device is an open RDMA device.
 type Device struct {
-	gate      lifetime.Gate
-	native    ibv.Context
-	info      DeviceInfo
-	sysfsPath string
-	events    *netpoll.Waiter
-	elements  sync.Map // native handle to *CQ, *QP or *SRQ, for naming events
+	gate     lifetime.Gate
+	native   ibv.Context
+	info     DeviceInfo
+	events   *netpoll.Waiter
+	elements sync.Map // native handle to *CQ, *QP or *SRQ, for naming events
 }
 
 // Names lists the host's devices. A host with the libraries and no device gives none,
@@ -129,10 +130,9 @@ func (d *Device) describe() error {
 	if err != nil {
 		return d.fail("query device", err)
 	}
-	d.sysfsPath = a.SysfsPath
 	d.info = DeviceInfo{
 		Name: d.info.Name, Firmware: a.Firmware, GUID: a.GUID, NUMA: sysinfo.NUMANode(a.SysfsPath), IWARP: a.IWARP,
-		Ports:         make([]PortInfo, a.Ports),
+		Ports: make([]PortInfo, a.Ports), SysfsPath: a.SysfsPath,
 		MaxRegionSize: a.MaxRegionSize, MaxQPs: a.MaxQPs, MaxQueueDepth: a.MaxQueueDepth,
 		MaxBuffers: min(a.MaxBuffers, maxBuffers), MaxReadBuffers: min(a.MaxReadBuffers, maxBuffers),
 		MaxCQDepth: a.MaxCQDepth, MaxSRQs: a.MaxSRQs,

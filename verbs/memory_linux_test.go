@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/rdmatest"
+	"github.com/weft/weft/internal/sysfstest"
 	"github.com/weft/weft/mr"
 )
 
@@ -98,4 +99,21 @@ func TestRDMARegisterRefusals(t *testing.T) {
 	require.ErrorIs(t, err, net.ErrClosed)
 	runtime.GC() // a pin that a failure had left behind would panic here
 	runtime.GC()
+}
+
+// nvidia-peermem takes a device pointer through the call for host memory, so that can stand in.
+func TestRDMAGPUMemoryWithoutADMABuf(t *testing.T) {
+	a, b := newPair(t, QPConfig{})
+	host := sysfstest.New(t)
+	host.Write("version", "550.54")
+	defer func(files []string) { peerMemoryVersions = files }(peerMemoryVersions)
+	peerMemoryVersions = []string{host.Root + "/version"}
+
+	for _, dmabuf := range []int{-1, b.cq.FD()} { // none, and one that the device refuses
+		gpu := &mr.GPUMemory{Addr: uintptr(b.region.Keys().Base), Len: 4096, DMABuf: dmabuf}
+		keys := rdmatest.Own(b.pd.Registrar(RelaxedOrdering).RegisterMemory(mr.Memory{GPU: gpu}, mr.RemoteRead))(t).Keys()
+		want := b.fill(byte(dmabuf))[:4096]
+		require.NoError(t, a.do(SendRequest{Op: Read, Local: a.region.Buffer(0, 4096), Remote: Remote{Addr: keys.Base, Key: uint32(keys.Remote)}}))
+		require.Equal(t, want, a.region.Bytes()[:4096])
+	}
 }

@@ -20,6 +20,8 @@ type PortInfo struct {
 	Speed       int64  // bits a second; 0 if unknown
 	GIDs        []GIDEntry
 	Interfaces  []Interface
+
+	PartitionKeys []PartitionKey // by index; only on InfiniBand
 }
 
 // An Interface is a network interface that runs over a port: the Ethernet interface and
@@ -46,7 +48,10 @@ func (d *Device) Ports() ([]PortInfo, error) {
 		capacity += a.GIDs
 		ports[i] = PortInfo{
 			Number: i + 1, Active: a.Active, Ethernet: a.Ethernet, GRHRequired: a.GRHRequired, LID: a.LID,
-			MTU: a.MTU, MaxMessage: int64(a.MaxMessage), Speed: linkSpeed(d.sysfsPath, i+1),
+			MTU: a.MTU, MaxMessage: int64(a.MaxMessage), Speed: linkSpeed(d.info.SysfsPath, i+1),
+		}
+		if !a.Ethernet {
+			ports[i].PartitionKeys = partitionKeys(d.info.SysfsPath, i+1)
 		}
 	}
 	entries, err := d.native.QueryGIDs(capacity)
@@ -64,7 +69,7 @@ func (d *Device) Ports() ([]PortInfo, error) {
 		port.GIDs = append(port.GIDs, entry)
 	}
 	for i := range ports {
-		siblings := siblingInterfaces(d.sysfsPath, i+1, len(ports))
+		siblings := siblingInterfaces(d.info.SysfsPath, i+1, len(ports))
 		for _, link := range links {
 			if slices.Contains(siblings, link.Name) {
 				ports[i].addInterface(link)

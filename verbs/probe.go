@@ -41,7 +41,9 @@ func (p *probe) steps(name string) []acquisition {
 			p.pd, err = p.device.NewPD()
 			return p.pd, err
 		},
-		func() (io.Closer, error) { return p.pd.Register(make([]byte, os.Getpagesize()), mr.Local) },
+		func() (io.Closer, error) {
+			return p.pd.Register(make([]byte, os.Getpagesize()), mr.Local, RelaxedOrdering)
+		},
 		func() (_ io.Closer, err error) {
 			p.cq, err = p.device.NewCQ(2)
 			return p.cq, err

@@ -3,6 +3,7 @@ package verbs
 import (
 	"cmp"
 	"errors"
+	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,8 @@ type QPConfig struct {
 	RecvCQ   *CQ  // default SendCQ
 	SRQ      *SRQ // takes the place of the queue pair's own receives
 	Port     int  // default 1
+
+	PartitionIndex int // of its key among the port's: see PortInfo.ChoosePartition
 
 	SendDepth, RecvDepth     int // unfinished requests; default 64
 	SendBuffers, RecvBuffers int // in one request; default 1
@@ -109,14 +112,14 @@ func (c *QPConfig) complete(pd *PD, op string) error {
 		return d.invalid(op, "it needs a SendCQ, and all of its queues must come from the same open device")
 	}
 	return d.checkBounds(op,
-		bound{"Port", c.Port, 1, len(info.Ports)}, bound{"Inline", c.Inline, 0, maxInline},
+		bound{"Port", c.Port, 1, len(info.Ports)}, bound{"Inline", c.Inline, 0, maxInline}, bound{"PartitionIndex", c.PartitionIndex, 0, math.MaxUint16},
 		bound{"SendDepth", c.SendDepth, 1, info.MaxQueueDepth}, bound{"RecvDepth", c.RecvDepth, 1, info.MaxQueueDepth},
 		bound{"SendBuffers", c.SendBuffers, 1, info.MaxBuffers}, bound{"RecvBuffers", c.RecvBuffers, 1, info.MaxBuffers})
 }
 
 func (qp *QP) initialize() error {
 	const common = ibv.AttrPort | ibv.AttrPKeyIndex
-	attr := ibv.QPAttr{Port: uint8(qp.config.Port), QKey: qp.config.QKey, SendPSN: qp.psn}
+	attr := ibv.QPAttr{Port: uint8(qp.config.Port), PKeyIndex: uint16(qp.config.PartitionIndex), QKey: qp.config.QKey, SendPSN: qp.psn}
 	if qp.config.Datagram {
 		return qp.move(attr, step{ibv.StateInit, common | ibv.AttrQKey}, step{ibv.StateReadyToReceive, 0}, step{ibv.StateReadyToSend, ibv.AttrSendPSN})
 	}

@@ -26,7 +26,8 @@ const (
 	// Windows allows [Region.NewWindow].
 	Windows
 	// RelaxedOrdering lets the device reorder its writes to the region, which is faster on
-	// some hosts. Only a completion then shows that data has arrived. A device may ignore it.
+	// some hosts and required by some firmware. Only a completion, or a later read on the same queue
+	// pair, then shows that data has arrived. A device may ignore it.
 	RelaxedOrdering
 )
 
@@ -139,11 +140,15 @@ func remoteFlags(access mr.Access) (flags uint32, err error) {
 		when(access.Allows(mr.RemoteAtomic), ibv.AccessRemoteAtomic), nil
 }
 
-func regionFlags(access mr.Access, options []RegionOption) (uint32, error) {
-	var all RegionOption
+func combine(options []RegionOption) (all RegionOption) {
 	for _, option := range options {
 		all |= option
 	}
+	return all
+}
+
+func regionFlags(access mr.Access, options []RegionOption) (uint32, error) {
+	all := combine(options)
 	flags, err := remoteFlags(access)
 	if err == nil && all&ReadOnly != 0 && !mr.RemoteRead.Allows(access) {
 		err = fmt.Errorf("a ReadOnly region cannot grant %v: %w", access, syscall.EINVAL)
@@ -159,7 +164,7 @@ func when(set bool, flag uint32) uint32 {
 	return 0
 }
 
-// Bytes returns the registered slice, or nil for a dmabuf.
+// Bytes returns the registered slice, or nil for another device's memory.
 func (r *Region) Bytes() []byte { return r.bytes }
 
 // Keys returns the region's keys and the address of its first byte.

@@ -36,6 +36,7 @@ typedef struct {
 	X(cuGetErrorString, int, const char **)                     \
 	X(cuDeviceGetCount, int *)                                  \
 	X(cuDeviceGet, int *, int)                                  \
+	X(cuDeviceGetPCIBusId, char *, int, int)                    \
 	X(cuDeviceGetAttribute, int *, int, int)                    \
 	X(cuDevicePrimaryCtxRetain, uintptr_t *, int)               \
 	X(cuDevicePrimaryCtxRelease_v2, int)                        \
@@ -108,6 +109,7 @@ weft_cuda_value weft_cuda_device(int ordinal) {
 
 weft_cuda_value weft_cuda_retain(int device) { return VALUE_OF(cuDevicePrimaryCtxRetain, device); }
 int weft_cuda_release(int device) { return cuDevicePrimaryCtxRelease_v2(device); }
+int weft_cuda_bus_id(int device, char *text, int size) { return cuDeviceGetPCIBusId(text, size, device); }
 int weft_cuda_bind(uintptr_t context) { return cuCtxSetCurrent(context); }
 
 weft_cuda_value weft_cuda_alloc(size_t size) { return VALUE_OF(cuMemAlloc_v2, size); }

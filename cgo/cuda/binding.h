@@ -23,6 +23,7 @@ weft_cuda_value weft_cuda_device_count(void);
 weft_cuda_value weft_cuda_device(int ordinal);
 weft_cuda_value weft_cuda_retain(int device);
 int weft_cuda_release(int device);
+int weft_cuda_bus_id(int device, char *text, int size);
 int weft_cuda_bind(uintptr_t context);
 
 weft_cuda_value weft_cuda_alloc(size_t size);

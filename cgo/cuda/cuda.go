@@ -60,6 +60,15 @@ func (c Context) Bind() error {
 	return check("cuCtxSetCurrent", C.weft_cuda_bind(C.uintptr_t(c.handle)))
 }
 
+// BusID returns the GPU's PCI address, or "" if the driver does not tell. It needs no context.
+func (c Context) BusID() string {
+	var text [32]C.char
+	if C.weft_cuda_bus_id(C.int(c.device), &text[0], C.int(len(text)-1)) != 0 {
+		return ""
+	}
+	return C.GoString(&text[0])
+}
+
 // Export returns a dmabuf descriptor for whole pages of GPU memory, which the caller
 // closes, or -1 where the driver, the GPU or that memory allows none.
 func (c Context) Export(address, size uintptr) int {

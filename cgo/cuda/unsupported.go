@@ -21,6 +21,9 @@ func (Context) Release() error { return errUnsupported }
 // Bind fails with errors.ErrUnsupported.
 func (Context) Bind() error { return errUnsupported }
 
+// BusID returns "".
+func (Context) BusID() string { return "" }
+
 // Export returns -1.
 func (Context) Export(_, _ uintptr) int { return -1 }
 

@@ -70,6 +70,7 @@ func (qp QP) Modify(a QPAttr, mask int) error {
 		max_dest_rd_atomic: C.uint8_t(a.ReadsIn),
 		min_rnr_timer:      C.uint8_t(a.MinRNRTimer),
 		port_num:           C.uint8_t(a.Port),
+		pkey_index:         C.uint16_t(a.PKeyIndex),
 		timeout:            C.uint8_t(a.Timeout),
 		retry_cnt:          C.uint8_t(a.Retries),
 		rnr_retry:          C.uint8_t(a.RNRRetries),

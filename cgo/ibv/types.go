@@ -58,7 +58,7 @@ const (
 const (
 	AttrState       = 1 << 0
 	AttrAccess      = 1 << 3
-	AttrPKeyIndex   = 1 << 4 // always the first partition key
+	AttrPKeyIndex   = 1 << 4
 	AttrPort        = 1 << 5
 	AttrQKey        = 1 << 6
 	AttrPath        = 1 << 7
@@ -161,6 +161,7 @@ type QPAttr struct {
 	SendPSN, RecvPSN, PeerQP     uint32
 	MTU                          int // in bytes
 	Path                         PathAttr
+	PKeyIndex                    uint16
 	Port, ReadsOut, ReadsIn      uint8
 	Timeout, Retries, RNRRetries uint8
 	MinRNRTimer                  uint8

@@ -91,6 +91,9 @@ func (m *Memory) checkMapped(cuda.Stream) error {
 	return nil
 }
 
+// BusID returns the PCI address of m's GPU, or "" if that is unknown.
+func (m *Memory) BusID() string { return m.device.context.BusID() }
+
 // Export returns a dmabuf descriptor that covers m from offset on and lasts until Close,
 // or -1 where there can be none. It is called at most once.
 func (m *Memory) Export() (fd int, offset uint64) {

@@ -31,7 +31,7 @@ func (t *Table) RegisterGPU(pointer uintptr, size int, access mr.Access) (*Regio
 }
 
 func (t *Table) addGPU(m *gpu.Memory, access mr.Access) (*Region, error) {
-	described := &mr.GPUMemory{Ordinal: m.Ordinal, Addr: m.Addr, Len: m.Len, DMABuf: -1}
+	described := &mr.GPUMemory{Ordinal: m.Ordinal, BusID: m.BusID(), Addr: m.Addr, Len: m.Len, DMABuf: -1}
 	if len(t.devices) > 0 { // only a card has a use for the descriptor
 		described.DMABuf, described.DMABufOffset = m.Export()
 	}

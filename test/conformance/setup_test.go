@@ -64,7 +64,7 @@ func refusedPortIsExplained(t *Test) {
 }
 
 const (
-	ourGreeting   = "weft\x03\x00\x00\r\n"
+	ourGreeting   = "weft\x04\x00\x00\r\n"
 	laterGreeting = "weft\xe7\x03\x00\r\n"
 )
 

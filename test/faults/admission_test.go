@@ -151,7 +151,7 @@ func weakConfigurationsAreRefused(t *Test) {
 	}
 }
 
-const secureGreeting = "weft\x03\x00\x01\r\n"
+const secureGreeting = "weft\x04\x00\x01\r\n"
 
 func slowClientsHoldUpNobody(t *Test) {
 	peer, addr := securePeer(t)

@@ -88,7 +88,7 @@ func TestChoose(t *testing.T) {
 	}{
 		"all that could be used":      {nil, driver.Route{}, []string{"10.1.0.1", "10.2.0.1", "10.0.0.1", "10.3.0.1", "fe80::1"}},
 		"the best ones":               {nil, from("192.0.2.1"), []string{"10.1.0.1", "10.2.0.1"}},
-		"the route's own comes first": {nil, from("10.2.0.1"), []string{"10.2.0.1", "10.1.0.1"}},
+		"the route moves no card":     {nil, from("10.2.0.1"), []string{"10.1.0.1", "10.2.0.1"}},
 		"a card's second address":     {nil, from("10.9.0.1"), []string{"10.9.0.1", "10.2.0.1"}},
 		"a slow route's card is last": {nil, from("10.0.0.1"), []string{"10.1.0.1", "10.2.0.1", "10.0.0.1"}},
 		"a confined listener":         {nil, confined("10.0.0.1"), []string{"10.0.0.1"}},

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path"
 	"slices"
 	"strings"
 
@@ -22,7 +23,11 @@ type Candidate[T any] struct {
 	Routable bool
 	// Listens means that connecting opens a port on Info.Addr.
 	Listens bool
-	Card    T
+	// Port tells the ports of one PCI function apart.
+	Port int
+	// Ethernet tells a card that is down which others it is like.
+	Ethernet bool
+	Card     T
 }
 
 func (c Candidate[T]) namedBy(name string) bool {
@@ -45,33 +50,74 @@ func Exclude[T any](all []Candidate[T], names []string) ([]Candidate[T], error) 
 	return rest, nil
 }
 
-// Choose returns at most one candidate of each card, best first. Of a card's candidates it
-// takes that with the route's own address, or else the first that will do.
+// Choose returns at most one candidate of each card. Of a card's candidates it takes that with
+// the route's own address, or else the first that will do.
 //
 // Names choose by device, interface, address or subnet, in their own order. Without names
-// the result is the cards that are as good as the best, and the one that has the route's
-// address, since that alone is known to reach the peer.
-func Choose[T any](all []Candidate[T], names []string, route driver.Route) ([]Candidate[T], error) {
+// the result is the cards that are as good as the best, in the order of their slots. A worse one that
+// has the route's address follows as a spare, since it alone is known to reach the peer.
+// Cards that are down keep their places. The zero route gets all that are up, best first.
+func Choose[T any](all []Candidate[T], names []string, route driver.Route) (chosen []Candidate[T], err error) {
 	local := route.Local.Unmap().WithZone("")
-	onRoute := func(c Candidate[T]) bool { return local.IsValid() && c.Info.Addr.Addr() == local }
 	all = slices.Clone(all)
-	slices.SortStableFunc(all, func(a, b Candidate[T]) int { return rank(onRoute(b)) - rank(onRoute(a)) })
-	if len(names) > 0 {
-		return named(all, names)
+	for i := range all {
+		info := &all[i].Info
+		info.OnRoute = local.IsValid() && info.Addr.Addr() == local && !info.Down
 	}
-	if route.Confined {
-		if all = slices.DeleteFunc(all, func(c Candidate[T]) bool { return c.Listens && !onRoute(c) }); len(all) == 0 {
+	slices.SortStableFunc(all, func(a, b Candidate[T]) int { return rank(b.Info.OnRoute) - rank(a.Info.OnRoute) })
+	if len(names) > 0 {
+		chosen, err = named(all, names)
+	} else {
+		chosen, err = byDefault(all, local, route.Confined)
+	}
+	if err != nil {
+		return nil, err
+	}
+	best := slices.MaxFunc(chosen, compare)
+	for i := range chosen {
+		if info := &chosen[i].Info; info.Down {
+			info.Dialect, info.Speed = best.Info.Dialect, best.Info.Speed
+		}
+	}
+	return slices.DeleteFunc(chosen, func(c Candidate[T]) bool {
+		return c.Info.Down && (!local.IsValid() || c.Ethernet != best.Ethernet || c.Info.Native != best.Info.Native)
+	}), nil
+}
+
+func (c Candidate[T]) up() bool { return !c.Info.Down }
+
+func byDefault[T any](all []Candidate[T], local netip.Addr, confined bool) ([]Candidate[T], error) {
+	if confined && slices.ContainsFunc(all, Candidate[T].up) {
+		if all = slices.DeleteFunc(all, func(c Candidate[T]) bool { return c.Listens && !c.Info.OnRoute }); len(all) == 0 {
 			return nil, fmt.Errorf("the listener is bound to %v, which no card has; listen on a card's address or on all, or name the device", local)
 		}
 	}
-	if all = onePerCard(all); len(all) == 0 {
+	if all = onePerCard(all); !slices.ContainsFunc(all, Candidate[T].up) {
 		return nil, errors.New("there is no usable card")
 	}
-	slices.SortStableFunc(all, func(a, b Candidate[T]) int { return compare(b, a) })
-	if best := all[0]; local.IsValid() {
-		all = slices.DeleteFunc(all, func(c Candidate[T]) bool { return compare(c, best) < 0 && !onRoute(c) })
+	slices.SortStableFunc(all, bySlot)
+	if !local.IsValid() {
+		slices.SortStableFunc(all, func(a, b Candidate[T]) int { return compare(b, a) })
+		return all, nil
 	}
-	return all, nil
+	best := slices.MaxFunc(all, compare)
+	var chosen, spare []Candidate[T]
+	for _, c := range all {
+		if c.Info.Slot = c.Info.Name; c.Info.PCI.Path != "" {
+			c.Info.Slot = fmt.Sprintf("%s/%d", path.Base(c.Info.PCI.Path), c.Port)
+		}
+		if c.Info.Down || compare(c, best) == 0 {
+			chosen = append(chosen, c)
+		} else if c.Info.Spare = c.Info.OnRoute; c.Info.Spare {
+			spare = append(spare, c)
+		}
+	}
+	return append(chosen, spare...), nil
+}
+
+// bySlot puts software devices in the order of their numbers: rxe2 comes before rxe10.
+func bySlot[T any](a, b Candidate[T]) int {
+	return cmp.Or(cmp.Compare(a.Info.PCI.Path, b.Info.PCI.Path), cmp.Compare(len(a.Info.Name), len(b.Info.Name)), cmp.Compare(a.Info.Name, b.Info.Name))
 }
 
 func named[T any](all []Candidate[T], names []string) ([]Candidate[T], error) {
@@ -83,12 +129,14 @@ func named[T any](all []Candidate[T], names []string) ([]Candidate[T], error) {
 			}
 		}
 	}
-	if len(chosen) > 0 {
+	if slices.ContainsFunc(chosen, Candidate[T].up) {
 		return onePerCard(chosen), nil
 	}
 	var have []string
 	for _, c := range onePerCard(all) {
-		have = append(have, c.Info.Name)
+		if c.up() {
+			have = append(have, c.Info.Name)
+		}
 	}
 	return nil, fmt.Errorf("none of the devices %q is a usable card; this host has %s", names, cmp.Or(strings.Join(have, ", "), "none"))
 }
@@ -104,7 +152,8 @@ func onePerCard[T any](all []Candidate[T]) (first []Candidate[T]) {
 }
 
 func compare[T any](a, b Candidate[T]) int {
-	return cmp.Or(rank(a.Routable)-rank(b.Routable), rank(a.Info.Native.RDMA())-rank(b.Info.Native.RDMA()), cmp.Compare(a.Info.Speed, b.Info.Speed))
+	return cmp.Or(rank(a.up())-rank(b.up()), rank(a.Routable)-rank(b.Routable),
+		rank(a.Info.Native.RDMA())-rank(b.Info.Native.RDMA()), cmp.Compare(a.Info.Speed, b.Info.Speed))
 }
 
 func rank(good bool) int {

@@ -67,8 +67,8 @@ const (
 
 // A Transport is one way to reach peers. Its methods are safe from any goroutine.
 type Transport interface {
-	// Devices returns the devices to use on route, best first, or the reason why there
-	// is none. Each may become a rail. The zero Route asks for all that it could use.
+	// Devices returns the devices to use on route, or the reason why there is none. Each may
+	// become a rail. The zero Route asks for all that it could use now, best first.
 	Devices(route Route) ([]Device, error)
 	// Close follows the Close of every link.
 	Close() error
@@ -101,6 +101,17 @@ type Info struct {
 	Adopts  bool         // it is an [Adopter]
 	// PCI is where a card is plugged in. It is not sent.
 	PCI sysinfo.PCIDevice
+	// Slot is equal for the cards that are in the same place in two like hosts. It is empty if the
+	// user has given the order.
+	Slot string
+	// Subnet is the prefix of its InfiniBand subnet, unless that is the default one.
+	Subnet uint64
+	// OnRoute means that it has the address of the handshake's connection.
+	OnRoute bool
+	// Spare means that it is worse than the host's best, and is offered only for being OnRoute.
+	Spare bool
+	// Down means that Prepare fails until its port comes back. It is described like the host's best.
+	Down bool
 	// Standalone means that Connect itself proves that both ends know the secret, and that the
 	// link reports the death of the peer's process. No frames of proof are sent on it, and the
 	// handshake's connection is closed. Only this side's own word counts.

@@ -59,16 +59,16 @@ func (h *handshake) choose(ctx context.Context) error {
 			continue
 		}
 		c := &h.candidates[i]
-		var devices []driver.Device
-		if devices, c.problem = h.pair(c); c.problem == "" {
-			var err error
-			if c.problem, err = h.attempt(ctx, c.name, devices); err != nil {
-				return err
-			}
+		var err error
+		if c.problem, err = h.try(ctx, c); err != nil {
+			return err
 		}
 		if c.problem == "" {
 			h.result.Transport, h.result.Rejected = c.name, h.rejected(c.name)
 			h.result.Fallback = slices.ContainsFunc(h.result.Rejected, h.forcedFallback)
+			if c.setback != "" {
+				h.result.Rejected, h.result.Fallback = append(h.result.Rejected, Rejection{c.name, "its first choice of cards: " + c.setback}), true
+			}
 			return nil
 		}
 	}
@@ -109,17 +109,37 @@ func (h *handshake) notOffered() string {
 	return "the peer offers only " + clip(fmt.Sprintf("%q", names))
 }
 
-// pair fills in the result's rails and returns this side's devices, or why the transport will not do.
-func (h *handshake) pair(c *candidate) (devices []driver.Device, problem string) {
-	name := c.name
-	mine, theirs := h.mine.devices(name), h.theirs.devices(name)
+// try goes through the ways to pair a transport's devices. It returns a problem if all of them
+// failed, and an error if the handshake did.
+func (h *handshake) try(ctx context.Context, c *candidate) (problem string, err error) {
+	theirs := h.theirs.devices(c.name)
 	if len(theirs) == 0 {
-		return nil, h.notOffered()
+		return h.notOffered(), nil
 	}
 	dialer, listener := h.sides()
+	var problems []string
+	for i, plan := range rail.Plans(dialer.devices(c.name), listener.devices(c.name)) {
+		devices, problem := h.pair(c, plan)
+		if problem == "" {
+			if problem, err = h.attempt(ctx, h.secret(c.name, i), devices); problem == "" || err != nil {
+				c.setback = strings.Join(problems, "")
+				return problem, err
+			}
+		}
+		problems = append(problems, problem)
+	}
+	if len(problems) == 0 {
+		return fmt.Sprintf("this side has %q and the peer %q", c.devices[0].Info().Dialect, clip(theirs[0].Dialect)), nil
+	}
+	return strings.Join(slices.Compact(problems), "; and then "), nil
+}
+
+// pair fills in the result's rails and returns this side's devices, or why the plan will not do.
+func (h *handshake) pair(c *candidate, plan []rail.Match) (devices []driver.Device, problem string) {
+	mine, theirs := h.mine.devices(c.name), h.theirs.devices(c.name)
 	h.result.Rails = nil
 	native := driver.Put | driver.Get | driver.Atomic
-	for _, match := range rail.Pair(dialer.devices(name), listener.devices(name)) {
+	for _, match := range plan {
 		here, there := match.Dialer, match.Listener
 		if !h.Dialer {
 			here, there = there, here
@@ -128,11 +148,8 @@ func (h *handshake) pair(c *candidate) (devices []driver.Device, problem string)
 		h.result.Rails = append(h.result.Rails, Rail{mine[here], theirs[there]})
 		native &= mine[here].Native & theirs[there].Native
 	}
-	h.result.RDMA = native.RDMA()
-	switch {
-	case len(devices) == 0:
-		return nil, fmt.Sprintf("this side has %q and the peer %q", mine[0].Dialect, clip(theirs[0].Dialect))
-	case h.result.RDMA:
+	switch h.result.Native = native; {
+	case native.RDMA():
 	case h.mine.RequireRDMA:
 		return nil, "RequireRDMA is set, and the path has no native " + native.Missing()
 	case h.theirs.RequireRDMA:
@@ -141,8 +158,8 @@ func (h *handshake) pair(c *candidate) (devices []driver.Device, problem string)
 	return devices, ""
 }
 
-// attempt returns a problem if this transport failed, and an error if the handshake did.
-func (h *handshake) attempt(ctx context.Context, name string, devices []driver.Device) (problem string, err error) {
+// attempt returns a problem if these devices failed, and an error if the handshake did.
+func (h *handshake) attempt(ctx context.Context, secret driver.Secret, devices []driver.Device) (problem string, err error) {
 	var peers []driver.Info
 	for _, r := range h.result.Rails {
 		peers = append(peers, r.Peer)
@@ -151,7 +168,7 @@ func (h *handshake) attempt(ctx context.Context, name string, devices []driver.D
 	if adopter, ok := device.(driver.Adopter); ok && device.Info().Adopts && peers[0].Adopts {
 		return "", h.handOver(adopter)
 	}
-	return h.prepare(ctx, device, driver.Setup{Dialer: h.Dialer, Secret: h.secret(name), Route: h.route, Peer: peers[0], Table: h.Table})
+	return h.prepare(ctx, device, driver.Setup{Dialer: h.Dialer, Secret: secret, Route: h.route, Peer: peers[0], Table: h.Table})
 }
 
 // prepare swaps the addresses of the link's two halves, and goes on to connect them.

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -59,9 +60,9 @@ type Result struct {
 	TLS     *tls.ConnectionState
 
 	Transport string
-	RDMA      bool
+	Native    driver.Ops // what the devices at both ends of every rail offer
 	Rails     []Rail
-	Rejected  []Rejection // the transports that this side ranks higher
+	Rejected  []Rejection // the transports that this side ranks higher, and the chosen one if its first plan failed
 	Fallback  bool        // one of those was wanted, and might have been expected to work
 }
 
@@ -87,6 +88,7 @@ type candidate struct {
 	name    string
 	devices []driver.Device
 	problem string // why it will not do, once that is known
+	setback string // why only its second plan did
 }
 
 // Run takes over raw, even if it fails. It gives up when ctx ends, which the caller must
@@ -198,10 +200,10 @@ func (h *handshake) describe() *message {
 	return &message{hello: h.mine, Problem: h.Refusal}
 }
 
-// secret returns what the two ends of a link of this transport prove that they know.
-func (h *handshake) secret(transport string) driver.Secret {
+// secret returns what the two ends of this attempt's link prove that they know.
+func (h *handshake) secret(transport string, plan int) driver.Secret {
 	dialer, listener := h.sides()
-	return driver.Secret{}.Derive(string(dialer.Nonce)).Derive(string(listener.Nonce)).Derive(transport)
+	return driver.Secret{}.Derive(string(dialer.Nonce)).Derive(string(listener.Nonce)).Derive(transport + strconv.Itoa(plan))
 }
 
 func (h *handshake) sides() (dialer, listener *hello) {

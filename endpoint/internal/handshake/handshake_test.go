@@ -23,7 +23,7 @@ func TestPreambleNamesTheMismatch(t *testing.T) {
 	for sent, want := range map[string]string{
 		"G":                    "does not speak weft",
 		"weft\x02\x00\x00\r\n": "version 2",
-		"weft\x03\x00\x01\r\n": "HandshakeTLS",
+		"weft\x04\x00\x01\r\n": "HandshakeTLS",
 	} {
 		err := readPreamble(strings.NewReader(sent), nil, false)
 		require.ErrorIs(t, err, ErrIncompatible)
@@ -117,7 +117,7 @@ func TestLaterReleasesAreUnderstoodInOneRoundTrip(t *testing.T) {
 		require.Equal(t, "socket", result.Transport)
 		require.Equal(t, "eth9", result.Rails[0].Peer.Name)
 		require.EqualValues(t, 7, result.Peer)
-		require.False(t, result.Fallback || result.RDMA)
+		require.False(t, result.Fallback || result.Native.RDMA())
 		left, err := io.ReadAll(config.Transports[0].Transport.(*fake).adopted)
 		require.NoError(t, errors.Join(err, raw.Close()))
 		require.Equal(t, linkBytes, string(left))
@@ -155,6 +155,29 @@ func TestOnlyALossIsAFallback(t *testing.T) {
 		result := shake(t, near, far, c.dialer, sideWith(adopting("a"), adopting("b")))[1]
 		require.Equal(t, []Rejection{{"a", reason}}, result.Rejected)
 		require.Equal(t, c.fallback, result.Fallback, reason)
+	}
+}
+
+// cards is a transport of several devices.
+type cards []driver.Device
+
+func (c cards) Devices(driver.Route) ([]driver.Device, error) { return c, nil }
+func (cards) Close() error                                    { return nil }
+
+func TestASpareIsUsedOnlyIfTheBestCardFails(t *testing.T) {
+	for want, fault := range map[string]error{"fast": nil, "slow": errors.New("unreachable")} {
+		side := func() Config {
+			return sideWith(Transport{"verbs", cards{
+				&fake{info: driver.Info{Name: "fast", Standalone: true}, fault: fault},
+				&fake{info: driver.Info{Name: "slow", Standalone: true, OnRoute: true, Spare: true}},
+			}})
+		}
+		near, far := connected(t)
+		for _, result := range shake(t, near, far, side(), side()) {
+			require.Len(t, result.Rails, 1)
+			require.Equal(t, want, result.Rails[0].Local.Name)
+			require.Equal(t, fault != nil, result.Fallback)
+		}
 	}
 }
 

@@ -57,7 +57,7 @@ const (
 	tagStream      tag = 6
 	tagRequireRDMA tag = 7
 	tagTransport   tag = 8 // begins an offer
-	tagDevice      tag = 9 // begins a device of the last offer, which the tags up to tagAdopts describe
+	tagDevice      tag = 9 // begins a device of the last offer, which the tags up to tagDown describe
 	tagDetail      tag = 10
 	tagDialect     tag = 11
 	tagAddr        tag = 12
@@ -65,6 +65,11 @@ const (
 	tagNUMA        tag = 14
 	tagNative      tag = 15
 	tagAdopts      tag = 16
+	tagSlot        tag = 17
+	tagSubnet      tag = 18
+	tagOnRoute     tag = 19
+	tagSpare       tag = 20
+	tagDown        tag = 21
 )
 
 func appendField[T string | []byte](b []byte, t tag, value T) []byte {
@@ -123,6 +128,11 @@ func appendDevice(b []byte, d *driver.Info) []byte {
 	b = appendNumber(b, tagSpeed, d.Speed)
 	b = appendNumber(b, tagNUMA, int64(d.NUMA))
 	b = appendNumber(b, tagNative, int64(d.Native))
+	b = appendOptional(b, tagSlot, d.Slot)
+	b = appendNumber(b, tagSubnet, int64(d.Subnet))
+	b = appendFlag(b, tagOnRoute, d.OnRoute)
+	b = appendFlag(b, tagSpare, d.Spare)
+	b = appendFlag(b, tagDown, d.Down)
 	return appendFlag(b, tagAdopts, d.Adopts)
 }
 
@@ -197,7 +207,7 @@ func (m *message) set(t tag, value []byte) bool {
 		m.RequireRDMA = true
 	case tagTransport:
 		m.Offers = append(m.Offers, offer{Transport: text(value)})
-	case tagDevice, tagDetail, tagDialect, tagAddr, tagSpeed, tagNUMA, tagNative, tagAdopts:
+	case tagDevice, tagDetail, tagDialect, tagAddr, tagSpeed, tagNUMA, tagNative, tagAdopts, tagSlot, tagSubnet, tagOnRoute, tagSpare, tagDown:
 		return len(m.Offers) > 0 && m.Offers[len(m.Offers)-1].set(t, value)
 	}
 	return true
@@ -225,6 +235,16 @@ func (o *offer) set(t tag, value []byte) bool {
 		return setNumber(&d.Native, value)
 	case tagAdopts:
 		d.Adopts = true
+	case tagSlot:
+		d.Slot = string(value)
+	case tagSubnet:
+		return setNumber(&d.Subnet, value)
+	case tagOnRoute:
+		d.OnRoute = true
+	case tagSpare:
+		d.Spare = true
+	case tagDown:
+		d.Down = true
 	}
 	return true
 }

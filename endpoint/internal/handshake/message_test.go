@@ -19,7 +19,7 @@ var everyField = message{
 		{Transport: "bare"},
 		{"verbs", []driver.Info{
 			{Name: "a", Detail: "b", Dialect: "c", Addr: netip.MustParsePrefix("10.0.0.1/8"), Speed: 4e11, NUMA: -1, Native: driver.Get, Adopts: true},
-			{Addr: netip.MustParsePrefix("fd00::1/64")},
+			{Addr: netip.MustParsePrefix("fd00::1/64"), Slot: "d", Subnet: 0xfec0 << 48, OnRoute: true, Spare: true, Down: true},
 			{},
 		}},
 	}},

@@ -11,7 +11,7 @@ import (
 
 // protocolVersion is that of the handshake, the records and the drivers' framing together.
 // An addition that an older peer may ignore takes a new tag instead.
-const protocolVersion = 3
+const protocolVersion = 4
 
 // ErrIncompatible reports a peer that is not weft, is another version of it, or is set up for something else.
 var ErrIncompatible = errors.New("incompatible peer")

@@ -1,6 +1,12 @@
 package rail
 
-import "github.com/weft/weft/endpoint/internal/driver"
+import (
+	"slices"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/internal/sysinfo"
+	"github.com/weft/weft/mr"
+)
 
 const (
 	// One answer from the kernel stands for a zone of 64 MiB, for zoneTicks.
@@ -9,12 +15,21 @@ const (
 	zoneCount = 256
 )
 
-// locality knows which rails are on the NUMA node of some memory.
+// locality knows which rails are on the NUMA node of some host memory, or nearest to a GPU.
 type locality struct {
 	byNode map[int]set
 	nodeOf func(addr uintptr) int
 	zones  []zone // nil if all rails are equally near
 	age    int
+
+	sysfs string
+	rails []*rail
+	gpus  []gpuPlace // by ordinal
+}
+
+type gpuPlace struct {
+	known bool
+	near  set
 }
 
 type zone struct {
@@ -23,7 +38,7 @@ type zone struct {
 }
 
 func newLocality(rails []*rail) locality {
-	l := locality{byNode: map[int]set{}, nodeOf: nodeOf}
+	l := locality{byNode: map[int]set{}, nodeOf: nodeOf, sysfs: "/sys", rails: rails}
 	for _, r := range rails {
 		if r.info.NUMA >= 0 {
 			l.byNode[r.info.NUMA] |= r.bit
@@ -37,6 +52,9 @@ func newLocality(rails []*rail) locality {
 
 // near is empty if no rail is known to be nearer than another.
 func (l *locality) near(memory driver.Buffer) set {
+	if memory.OnGPU() {
+		return l.nearGPU(memory)
+	}
 	if l.zones == nil {
 		return 0
 	}
@@ -44,7 +62,7 @@ func (l *locality) near(memory driver.Buffer) set {
 }
 
 func (l *locality) look(memory driver.Buffer) set {
-	if memory.Len() == 0 || memory.OnGPU() {
+	if memory.Len() == 0 {
 		return 0
 	}
 	tag := memory.Addr()>>zoneShift + 1
@@ -53,6 +71,43 @@ func (l *locality) look(memory driver.Buffer) set {
 		*z = zone{tag, l.byNode[l.nodeOf(memory.Addr())]}
 	}
 	return z.near
+}
+
+// nearGPU returns the rails whose cards are nearest to memory's GPU in the PCIe tree. It is empty
+// for host memory, and if no rail is known to be nearer than another.
+func (l *locality) nearGPU(memory driver.Buffer) set {
+	if !memory.OnGPU() {
+		return 0
+	}
+	return l.nearest(memory.Region.Memory().GPU)
+}
+
+func (l *locality) nearest(gpu *mr.GPUMemory) set {
+	if missing := gpu.Ordinal + 1 - len(l.gpus); missing > 0 {
+		l.gpus = append(l.gpus, make([]gpuPlace, missing)...)
+	}
+	place := &l.gpus[gpu.Ordinal]
+	if !place.known {
+		*place = gpuPlace{true, l.nearestTo(sysinfo.PCIDeviceByAddress(l.sysfs, gpu.BusID))}
+	}
+	return place.near
+}
+
+func (l *locality) nearestTo(gpu sysinfo.PCIDevice) (near set) {
+	distances := make([]sysinfo.Distance, len(l.rails))
+	for i, r := range l.rails {
+		distances[i] = gpu.DistanceTo(r.info.PCI)
+	}
+	least := slices.Min(distances)
+	for i, r := range l.rails {
+		if distances[i] == least {
+			near |= r.bit
+		}
+	}
+	if near.size() == len(l.rails) {
+		return 0
+	}
+	return near
 }
 
 func (l *locality) tick() {

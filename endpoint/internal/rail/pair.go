@@ -12,40 +12,118 @@ const maxRails = 32
 // A Match is one rail: an index into each side's devices.
 type Match struct{ Dialer, Listener int }
 
-// Pair chooses the rails between two hosts, at most 32. Both sides get the same list from
-// the same input, which may be untrusted.
+// Plans returns the sets of rails to try between two hosts, in order: at most two, each of 1 to 32
+// rails whose first is up. Both sides get the same from the same input, which may be untrusted.
 //
-// Devices pair only within a dialect, and each at most once: those on one subnet first,
-// then the rest in order. If any pair is RDMA at both ends, only such pairs are made.
-func Pair(dialer, listener []driver.Info) []Match {
-	if matches := pair(dialer, listener, bothRDMA); len(matches) > 0 {
-		return matches
+// One set is of the hosts' best devices. The other is a single rail on a spare, for when those
+// do not reach each other. It comes first if the peer's only card is on the spare's subnet alone.
+func Plans(dialer, listener []driver.Info) [][]Match {
+	p := newPairing(dialer, listener)
+	best := p.best(p.bothRDMA)
+	if len(best) == 0 {
+		best = p.best(always)
 	}
-	return pair(dialer, listener, always)
+	spare := p.match(p.hasSpare, allOf(p.up, p.onRoute), allOf(p.up, p.sameSubnet), p.up)
+	plans := [][]Match{best, spare[:min(len(spare), 1)]}
+	if len(spare) > 0 && len(best) == 1 && p.sameSubnet(spare[0]) && !p.sameSubnet(best[0]) && min(len(dialer), len(listener)) == 1 {
+		slices.Reverse(plans)
+	}
+	return slices.DeleteFunc(plans, func(plan []Match) bool { return len(plan) == 0 })
 }
 
-type condition func(a, b driver.Info) bool
-
-func always(_, _ driver.Info) bool { return true }
-
-func bothRDMA(a, b driver.Info) bool { return a.Native.RDMA() && b.Native.RDMA() }
-
-func sameSubnet(a, b driver.Info) bool {
-	return a.Addr.Contains(b.Addr.Addr()) && b.Addr.Contains(a.Addr.Addr())
+type pairing struct {
+	dialer, listener []driver.Info
+	// twins are at the same place in their hosts, and so by convention cabled to the same switch.
+	// On a rail-only fabric no other two reach each other.
+	twins condition
 }
 
-func pair(dialer, listener []driver.Info, eligible condition) []Match {
-	var matches []Match
-	for _, preferred := range []condition{sameSubnet, always} {
-		for d, near := range dialer {
-			for l, far := range listener {
-				taken := func(m Match) bool { return m.Dialer == d || m.Listener == l }
-				if len(matches) < maxRails && near.Dialect == far.Dialect && eligible(near, far) &&
-					preferred(near, far) && !slices.ContainsFunc(matches, taken) {
-					matches = append(matches, Match{d, l})
+func newPairing(dialer, listener []driver.Info) *pairing {
+	p := &pairing{dialer: dialer, listener: listener}
+	sameSlot := func(m Match) bool {
+		return dialer[m.Dialer].Slot != "" && dialer[m.Dialer].Slot == listener[m.Listener].Slot
+	}
+	near, far := countBest(dialer), countBest(listener)
+	switch fewer := min(near, far); {
+	case fewer > 1 && 2*len(p.match(p.noSpare, sameSlot)) > min(fewer, maxRails): // like hosts, rather than chance
+		p.twins = sameSlot
+	case near == far:
+		p.twins = func(m Match) bool { return m.Dialer == m.Listener }
+	default:
+		p.twins = func(Match) bool { return false }
+	}
+	return p
+}
+
+func countBest(devices []driver.Info) (n int) {
+	for _, d := range devices {
+		if !d.Spare {
+			n++
+		}
+	}
+	return n
+}
+
+// best pairs by the strongest sign that two devices reach each other. A device that is down is
+// kept for its twin, or its subnet's device, so that the rail can join when its port comes back.
+func (p *pairing) best(eligible condition) []Match {
+	down := func(m Match) bool { return !p.up(m) }
+	eligible = allOf(eligible, p.noSpare)
+	matches := p.match(eligible,
+		allOf(p.twins, p.sameSubnet), allOf(p.twins, down), allOf(p.up, p.sameSubnet), p.sameSubnet, p.twins, p.onRoute, p.up)
+	live := slices.DeleteFunc(slices.Clone(matches), down)
+	if len(live) == 0 {
+		return p.match(allOf(eligible, p.up), p.sameSubnet, p.onRoute, always)
+	}
+	return append(live, slices.DeleteFunc(matches, func(m Match) bool { return p.up(m) || p.bothDown(m) })...)
+}
+
+// match takes the eligible pairs that meet each sign in turn, within a dialect and each device at most once.
+func (p *pairing) match(eligible condition, signs ...condition) (matches []Match) {
+	nearTaken, farTaken := make([]bool, len(p.dialer)), make([]bool, len(p.listener))
+	for _, sign := range signs {
+		for d := range p.dialer {
+			for l := 0; l < len(p.listener) && !nearTaken[d] && len(matches) < maxRails; l++ {
+				if m := (Match{d, l}); !farTaken[l] && p.dialer[d].Dialect == p.listener[l].Dialect && eligible(m) && sign(m) {
+					matches, nearTaken[d], farTaken[l] = append(matches, m), true, true
 				}
 			}
 		}
 	}
 	return matches
+}
+
+type condition func(Match) bool
+
+func always(Match) bool { return true }
+
+func allOf(a, b condition) condition { return func(m Match) bool { return a(m) && b(m) } }
+
+func (p *pairing) up(m Match) bool { return !p.dialer[m.Dialer].Down && !p.listener[m.Listener].Down }
+
+// bothDown is most likely a pair of ports that were never cabled.
+func (p *pairing) bothDown(m Match) bool {
+	return p.dialer[m.Dialer].Down && p.listener[m.Listener].Down
+}
+
+func (p *pairing) onRoute(m Match) bool {
+	return p.dialer[m.Dialer].OnRoute && p.listener[m.Listener].OnRoute
+}
+
+func (p *pairing) hasSpare(m Match) bool {
+	return p.dialer[m.Dialer].Spare || p.listener[m.Listener].Spare
+}
+
+func (p *pairing) noSpare(m Match) bool { return !p.hasSpare(m) }
+
+func (p *pairing) bothRDMA(m Match) bool {
+	return p.dialer[m.Dialer].Native.RDMA() && p.listener[m.Listener].Native.RDMA()
+}
+
+func (p *pairing) sameSubnet(m Match) bool {
+	a, b := &p.dialer[m.Dialer], &p.listener[m.Listener]
+	if a.Subnet != 0 || b.Subnet != 0 {
+		return a.Subnet == b.Subnet
+	}
+	return a.Addr.Contains(b.Addr.Addr()) && b.Addr.Contains(a.Addr.Addr())
 }

@@ -2,6 +2,7 @@ package verbsdriver
 
 import (
 	"net/netip"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -56,17 +57,17 @@ func TestChoiceOfPortAndGID(t *testing.T) {
 		name, local string
 		want        string
 	}{
-		"by address":        {roce, "", "10.0.0.1", "mlx5_0 10.0.0.1/24 verbs on RoCE v2 over IPv4: port 1, GID 5 (10.0.0.1, RoCE v2), MTU 1024"},
-		"on a VLAN":         {roce, "", "10.7.0.1", "mlx5_0 10.7.0.1/16 verbs on RoCE v2 over IPv4: port 1, GID 15 (10.7.0.1, RoCE v2), MTU 1024"},
-		"by family":         {roce, "", "2001:db8:9::9", "mlx5_0 2001:db8::1/64 verbs on RoCE v2 over IPv6: port 1, GID 9 (2001:db8::1, RoCE v2), MTU 1024"},
-		"named interface":   {roce, "eth0.7", "10.0.0.1", "mlx5_0 10.7.0.1/16 verbs on RoCE v2 over IPv4: port 1, GID 15 (10.7.0.1, RoCE v2), MTU 1024"},
+		"by address":        {roce, "", "10.0.0.1", "mlx5_0 10.0.0.1/24 verbs on RoCE v2 over IPv4: port 1, GID 5 (10.0.0.1, RoCE v2), MTU 1024, traffic class 106"},
+		"on a VLAN":         {roce, "", "10.7.0.1", "mlx5_0 10.7.0.1/16 verbs on RoCE v2 over IPv4: port 1, GID 15 (10.7.0.1, RoCE v2), MTU 1024, traffic class 106"},
+		"by family":         {roce, "", "2001:db8:9::9", "mlx5_0 2001:db8::1/64 verbs on RoCE v2 over IPv6: port 1, GID 9 (2001:db8::1, RoCE v2), MTU 1024, traffic class 106"},
+		"named interface":   {roce, "eth0.7", "10.0.0.1", "mlx5_0 10.7.0.1/16 verbs on RoCE v2 over IPv4: port 1, GID 15 (10.7.0.1, RoCE v2), MTU 1024, traffic class 106"},
 		"named index":       {roce, "mlx5_0:1:4", "10.7.0.1", "mlx5_0 10.0.0.1/24 verbs on RoCE v1: port 1, GID 4 (10.0.0.1, RoCE v1), MTU 1024"},
 		"IP over IB":        {ib, "", "10.8.0.1", "mlx4_0:2 10.8.0.1/24 verbs on InfiniBand: port 2, LID 8, GID 0 (fe80::b, InfiniBand), MTU 4096"},
 		"IB without any IP": {ib, "mlx4_0:1", "192.0.2.1", "mlx4_0:1 invalid Prefix verbs on InfiniBand: port 1, LID 7, GID 0 (fe80::a, InfiniBand), MTU 4096"},
 		"iWARP":             {iwarp, "", "192.0.2.1", "cxgb4_0 10.3.0.1/24 verbs on iWARP over IPv4: port 1, iWARP, MTU 1024"},
 	} {
 		local := netip.MustParseAddr(test.local)
-		all, reasons := candidates(test.device, test.device.Ports, local)
+		all, reasons := (&device{info: describe(test.device)}).candidates(test.device.Ports, local)
 		require.NoError(t, reasons, name)
 		var names []string
 		if test.name != "" {
@@ -74,7 +75,7 @@ func TestChoiceOfPortAndGID(t *testing.T) {
 		}
 		chosen, err := cardkit.Choose(all, names, driver.Route{Local: local})
 		require.NoError(t, err, name)
-		info := chosen[0].Info
+		info := chosen[max(slices.IndexFunc(chosen, func(c cardkit.Candidate[card]) bool { return c.Info.OnRoute }), 0)].Info
 		require.Equal(t, test.want, info.Name+" "+info.Addr.String()+" "+info.Dialect+": "+info.Detail, name)
 		require.Equal(t, !test.device.IWARP, info.Native.RDMA(), name)
 		require.Equal(t, test.device.IWARP, chosen[0].Card.managed, name)
@@ -82,9 +83,10 @@ func TestChoiceOfPortAndGID(t *testing.T) {
 }
 
 func TestUnusablePortsAreExplained(t *testing.T) {
-	device := host("mlx5_0", verbs.PortInfo{Number: 1}, verbs.PortInfo{Number: 2, Active: true, Ethernet: true})
-	all, reasons := candidates(device, device.Ports, netip.Addr{})
-	require.Empty(t, all)
+	info := host("mlx5_0", verbs.PortInfo{Number: 1}, verbs.PortInfo{Number: 2, Active: true, Ethernet: true})
+	all, reasons := (&device{info: describe(info)}).candidates(info.Ports, netip.Addr{})
+	_, err := cardkit.Choose(all, nil, driver.Route{})
+	require.Error(t, err)
 	require.ErrorIs(t, reasons, syscall.ENETDOWN)
 	require.ErrorContains(t, reasons, "port 2 of mlx5_0 has no address")
 }

@@ -9,7 +9,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/internal/unwind"
+	"github.com/weft/weft/mr"
 	"github.com/weft/weft/verbs"
 )
 
@@ -17,10 +19,14 @@ import (
 type device struct {
 	resources unwind.Stack
 	native    *verbs.Device
-	info      verbs.DeviceInfo
+	info      description
 	pd        *verbs.PD
+	registrar mr.Registrar // pd, with the ordering that fabric asks for
 
 	peerTimeout time.Duration // the silence that its queues ride out
+	fabric      driver.Fabric
+
+	querying sync.Mutex // keeps an older answer from replacing a newer one; taken before mu
 
 	mu     sync.Mutex
 	ports  []verbs.PortInfo // none after a fault
@@ -28,11 +34,11 @@ type device struct {
 	queues map[*queue]struct{}
 }
 
-func openDevice(name string, peerTimeout time.Duration) (_ *device, err error) {
+func openDevice(name string, options driver.Options) (_ *device, err error) {
 	if _, err := verbs.Probe(name); err != nil {
 		return nil, err
 	}
-	d := &device{peerTimeout: peerTimeout, queues: map[*queue]struct{}{}}
+	d := &device{peerTimeout: options.PeerTimeout, fabric: options.Fabric, queues: map[*queue]struct{}{}}
 	defer d.resources.CloseIf(&err)
 	if d.native, err = verbs.Open(name); d.resources.Keep(d.native, err) != nil {
 		return nil, err
@@ -40,7 +46,10 @@ func openDevice(name string, peerTimeout time.Duration) (_ *device, err error) {
 	if d.pd, err = d.native.NewPD(); d.resources.Keep(d.pd, err) != nil {
 		return nil, err
 	}
-	d.info = d.native.Info()
+	if d.registrar = d.pd; !d.fabric.StrictOrdering {
+		d.registrar = d.pd.Registrar(verbs.RelaxedOrdering)
+	}
+	d.info = describe(d.native.Info())
 	d.ports = d.info.Ports
 
 	ctx, stop := context.WithCancel(context.Background())
@@ -80,15 +89,22 @@ func (d *device) gone() error {
 // refresh reads the ports again, and reports whether that settled the device's state. Soft-RoCE announces
 // its removal only as a change to them, and then fails the query for a moment while it is still listed.
 func (d *device) refresh() (settled bool) {
-	d.update(func() error {
-		if ports, err := d.native.Ports(); err == nil {
-			d.ports, settled = ports, true
-		} else if d.unlisted() { // the query may just have lacked a descriptor
-			return d.gone()
-		}
-		return nil
-	})
-	return settled || !d.alive()
+	d.querying.Lock()
+	defer d.querying.Unlock()
+	if !d.alive() {
+		return true
+	}
+	if ports, err := d.native.Ports(); err == nil {
+		d.update(func() error {
+			d.ports = ports
+			return nil
+		})
+		return true
+	}
+	if d.unlisted() { // the query may just have lacked a descriptor
+		d.update(d.gone)
+	}
+	return !d.alive()
 }
 
 func (d *device) unlisted() bool {
@@ -130,7 +146,7 @@ func (d *device) find(port int, gid verbs.GIDEntry) (verbs.GIDEntry, error) {
 	return table[i], nil
 }
 
-// enrol gives q its port and GID as they are now, and from then on the news of them.
+// enrol gives q its port, GID and settings as they are now, and from then on the news of them.
 func (d *device) enrol(q *queue, port int, gid verbs.GIDEntry) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -138,8 +154,12 @@ func (d *device) enrol(q *queue, port int, gid verbs.GIDEntry) (err error) {
 		return err
 	}
 	if q.port = d.ports[port-1]; !q.port.Active {
-		return portDown(d.info, q.port)
+		return portDown(d.info.Name, port)
 	}
+	if q.settings, err = settle(d.fabric, &d.info, q.port, q.gid); err != nil {
+		return err
+	}
+	q.path.Timeout = ackTimeout(d.peerTimeout)
 	d.queues[q] = struct{}{}
 	q.resources.Push(func() error {
 		d.mu.Lock()

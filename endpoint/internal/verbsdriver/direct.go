@@ -41,7 +41,6 @@ type direct struct {
 	dialer  bool
 	own     half
 	qkey    uint32
-	path    verbs.Path
 	greeter unwind.Stack // holds the two below, until the greeting is over
 	cq      *verbs.CQ
 	qp      *verbs.QP
@@ -52,6 +51,7 @@ type half struct {
 	GID                verbs.GID
 	QP, PSN, GreeterQP uint32
 	LID, MTU, Reads    uint16
+	PartitionKey       verbs.PartitionKey
 }
 
 func (a half) peer(qp uint32) verbs.Peer {
@@ -68,7 +68,7 @@ func parseAddress(p []byte) (a half, err error) {
 func newDirect(q *queue, setup driver.Setup) (*direct, error) {
 	key := setup.Secret.Derive("verbs greeting")
 	j := &direct{
-		q: q, dialer: setup.Dialer, path: verbs.Path{Source: q.gid, Timeout: ackTimeout(q.device.peerTimeout)},
+		q: q, dialer: setup.Dialer,
 		qkey: binary.LittleEndian.Uint32(key[:]) >> 1, // the top bit is for privileged users
 	}
 	q.resources.Push(j.leave)
@@ -76,7 +76,7 @@ func newDirect(q *queue, setup driver.Setup) (*direct, error) {
 	if err != nil {
 		return nil, err
 	}
-	j.own = half{GID: own.GID, QP: own.QP, PSN: own.PSN, LID: own.LID, MTU: uint16(own.MTU), Reads: uint16(own.Reads)}
+	j.own = half{GID: own.GID, QP: own.QP, PSN: own.PSN, LID: own.LID, MTU: uint16(q.path.MaxMTU), Reads: uint16(own.Reads), PartitionKey: q.partition.key}
 	if j.dialer {
 		return j, j.expectGreeting()
 	}
@@ -98,11 +98,14 @@ func (j *direct) join(ctx context.Context, address []byte) (peer string, err err
 	if far.LID != 0 {
 		peer = fmt.Sprintf("LID %d, %s", far.LID, peer)
 	}
-	if err := j.q.qp.Connect(far.peer(far.QP), j.path); err != nil {
+	if err := j.q.partition.check(far.PartitionKey); err != nil {
+		return peer, err
+	}
+	if err := untilResolved(ctx, func() error { return j.q.qp.Connect(far.peer(far.QP), j.q.path) }); err != nil {
 		return peer, err
 	}
 	if !j.dialer {
-		if err := j.greet(far); err != nil {
+		if err := untilResolved(ctx, func() error { return j.greet(far) }); err != nil {
 			return peer, err
 		}
 	}
@@ -120,12 +123,14 @@ func (j *direct) openGreeter() (err error) {
 	if j.cq, err = d.native.NewCQ(2); j.greeter.Keep(j.cq, err) != nil {
 		return err
 	}
-	j.qp, err = d.pd.NewQP(verbs.QPConfig{Datagram: true, SendCQ: j.cq, Port: j.q.port.Number, SendDepth: 1, RecvDepth: 1, QKey: j.qkey})
+	j.qp, err = d.pd.NewQP(verbs.QPConfig{
+		Datagram: true, SendCQ: j.cq, Port: j.q.port.Number, PartitionIndex: j.q.partition.index, SendDepth: 1, RecvDepth: 1, QKey: j.qkey,
+	})
 	return j.greeter.Keep(j.qp, err)
 }
 
 func (j *direct) expectGreeting() error {
-	header, err := mr.Pin(j.q.device.pd, make([]byte, verbs.DatagramHeader), mr.Local)
+	header, err := mr.Pin(j.q.device.registrar, make([]byte, verbs.DatagramHeader), mr.Local)
 	if j.greeter.Keep(header, err) != nil {
 		return err
 	}
@@ -139,7 +144,7 @@ func (j *direct) expectGreeting() error {
 }
 
 func (j *direct) greet(far half) error {
-	to, err := j.q.device.pd.NewDestination(j.q.port.Number, far.peer(far.GreeterQP), j.qkey, j.path)
+	to, err := j.q.device.pd.NewDestination(j.q.port.Number, far.peer(far.GreeterQP), j.qkey, j.q.path)
 	if j.greeter.Keep(to, err) != nil {
 		return err
 	}

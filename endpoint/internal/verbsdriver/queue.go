@@ -37,13 +37,14 @@ type queue struct {
 	device    *device
 	port      verbs.PortInfo
 	gid       verbs.GIDEntry
-	cq        *verbs.CQ
-	qp        *verbs.QP
-	joiner    joiner
-	peer      string
-	limits    driver.QueueLimits
-	inline    uint32
-	watch     cardkit.Watch
+	settings
+	cq     *verbs.CQ
+	qp     *verbs.QP
+	joiner joiner
+	peer   string
+	limits driver.QueueLimits
+	inline uint32
+	watch  cardkit.Watch
 
 	window      *cardkit.Window
 	signalEvery int
@@ -57,6 +58,9 @@ type queue struct {
 }
 
 func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue, err error) {
+	if c, err = c.revived(setup.Peer); err != nil {
+		return nil, err
+	}
 	d := c.device
 	q := &queue{device: d, peer: "its peer"}
 	defer q.resources.CloseIf(&err)
@@ -69,7 +73,7 @@ func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue,
 		return nil, err
 	}
 	for _, inline := range inlineSizes {
-		q.qp, err = d.pd.NewQP(verbs.QPConfig{SendCQ: q.cq, Port: c.port, SendDepth: depth.Transmit, RecvDepth: depth.Receive, Inline: inline})
+		q.qp, err = d.pd.NewQP(verbs.QPConfig{SendCQ: q.cq, Port: c.port, PartitionIndex: q.partition.index, SendDepth: depth.Transmit, RecvDepth: depth.Receive, Inline: inline})
 		if err == nil { // some devices grant less instead of refusing
 			q.inline = uint32(min(inline, q.qp.Config().Inline))
 			break
@@ -97,7 +101,7 @@ func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue,
 
 func (q *queue) Limits() driver.QueueLimits { return q.limits }
 
-func (q *queue) Registrar() mr.Registrar { return q.device.pd }
+func (q *queue) Registrar() mr.Registrar { return q.device.registrar }
 
 func (q *queue) Address() []byte { return q.joiner.address() }
 
@@ -112,7 +116,7 @@ func (q *queue) Connect(ctx context.Context, address []byte) (err error) {
 // fail keeps the first cause. It names both ends, since a bad choice of either looks like silence.
 func (q *queue) fail(err error) {
 	if err != nil && q.err == nil {
-		q.err = fmt.Errorf("from %v with MTU %d to %s: %w", q.gid, q.port.MTU, q.peer, err)
+		q.err = fmt.Errorf("from %v with MTU %d to %s: %w", q.gid, q.path.MaxMTU, q.peer, err)
 	}
 }
 

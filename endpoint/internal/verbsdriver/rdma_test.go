@@ -54,7 +54,7 @@ func TestRDMAContractThroughTheConnectionManager(t *testing.T) {
 func TestRDMAIPv6Only(t *testing.T) {
 	scratch := rdmatest.NewScratch(t, "fd00:30::1/64")
 	s := subject(netip.MustParseAddr("fd00:30::1"))
-	s.Open = func() (driver.Cards, error) { return Open(driver.Options{}) }
+	s.Open = func() (driver.Cards, error) { return Open(driver.Options{Devices: []string{scratch.Name}}) }
 	p := s.Connect(t, 8192)
 	a, b := p.Dialer, p.Listener
 	require.Equal(t, scratch.Name, a.Card.Info().Name)

@@ -102,6 +102,7 @@ int cuGetErrorString(int result, const char **text) {
 }
 
 int cuDeviceGetCount(int *count) { return *count = GPUS, OK; }
+int cuDeviceGetPCIBusId(char *text, int size, int device) { return snprintf(text, size, "FFFF:%02X:00.0", device), OK; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, ordinal >= 0 && ordinal < GPUS ? OK : INVALID_DEVICE; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = attribute == 124 && device == 0, OK; }
 
