@@ -43,13 +43,14 @@ func TestLibraryImportsAreThoseOnThePage(t *testing.T) {
 	}
 
 	actual := map[string]string{}
-	for name, imported := range imports(t, "-deps", module+"endpoint/metrics", module+"endpoint/rpc") {
+	for name, imported := range imports(t, "-deps", module+"endpoint/metrics", module+"endpoint/weftgrpc") {
 		var own []string
 		for _, path := range imported {
 			switch first, _, _ := strings.Cut(path, "/"); {
 			case strings.HasPrefix(path, module):
 				own = append(own, asOnThePage(path))
 			case name == "endpoint/metrics" && strings.HasPrefix(path, "github.com/prometheus/"):
+			case name == "endpoint/weftgrpc" && strings.HasPrefix(path, "google.golang.org/"):
 			case strings.Contains(first, "."):
 				assert.Contains(t, []string{"golang.org/x/sys/unix", "golang.org/x/sys/cpu", "github.com/mattn/go-pointer"}, path, name)
 			}
