@@ -76,3 +76,16 @@ func TestCompareSweep(t *testing.T) {
 		}
 	}
 }
+
+func TestCompareCalls(t *testing.T) {
+	need(t, job.Shm)
+	lines := records[compared](t, "compare -transport socket -op rpc -size 64 -goroutines 3 -rounds 1 -duration 2ms")
+	require.Len(t, lines, 4, "lat and bw, each against gRPC and drpc")
+	lines = append(lines, records[compared](t, "compare -suite targets -transport shm -match ^calls.*callers -rounds 1 -duration 2ms")...)
+	require.Len(t, lines, 4+3)
+	for _, c := range lines {
+		assert.Contains(t, []string{"gRPC", "drpc"}, c.Against)
+		assert.Equal(t, map[string]string{job.Shm: job.GoUnix, job.Socket: job.GoTCP}[c.Transport], c.Reference.Transport)
+		assert.Equal(t, []int{c.Goroutines, c.Size}, []int{c.Reference.Goroutines, c.Reference.Size})
+	}
+}

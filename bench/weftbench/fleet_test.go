@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"runtime"
 	"slices"
 	"testing"
@@ -67,4 +68,15 @@ func TestFleetTable(t *testing.T) {
 	require.Zero(t, out.status, out.stderr)
 	assert.Regexp(t, `(?s)echo of 256 B: 2 connections, 100000000 requests.*call p50 +server CPU.*descriptors\ngo/tcp .*\ngo/unix .*\nsocket .*\n +to go/tcp .*×\n`, out.stdout)
 	assert.Contains(t, out.stderr, "socket did not keep up with 100 M/s")
+}
+
+func TestFleetRunsCallsBesideGRPCAndDRPC(t *testing.T) {
+	need(t, job.Shm)
+	var pairs []string
+	for _, l := range weftLines(t, " -transport shm -op rpc,weftgrpc -conns 2 -goroutines 3 -load echo,churn") {
+		assert.Positive(t, l.Ops, "%s", l.Spec)
+		assert.Equal(t, l.How(), l.Reference.How())
+		pairs = append(pairs, fmt.Sprint(l.Load, " ", l.Op, " ", l.Against, " ", l.Reference.Transport))
+	}
+	assert.Subset(t, pairs, []string{"echo rpc gRPC go/tcp", "echo rpc drpc go/unix", "echo weftgrpc gRPC go/unix", "churn rpc drpc go/unix"})
 }

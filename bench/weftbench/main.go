@@ -23,7 +23,7 @@ weftbench info                 transports, devices and limits; why each unusable
 weftbench lat|bw [flags]       latency or bandwidth between two processes on this host
 weftbench fleet [flags]        a server with many connections, beside Go's net
 weftbench serve -listen ADDR   the passive end, for  weftbench lat|bw -connect ADDR
-weftbench compare [flags]      weft beside C on libfabric, Go's net, gRPC, UCX and a bare ring
+weftbench compare [flags]      weft beside C on libfabric, Go's net, gRPC, drpc, UCX and a bare ring
 
 Add -h to a command for its flags.
 `

@@ -93,7 +93,7 @@ func TestEveryOperationVerifies(t *testing.T) {
 				need(t, transport)
 				ops := map[job.Op]bool{}
 				for _, r := range records[job.Result](t, mode+brief+" -verify -size 0,70001 -transport "+transport+
-					" -op send,tagged,put,get,atomic,cas,stream,grpc,blob -api conn,batch,sender,readerat") {
+					" -op send,tagged,put,get,atomic,cas,stream,rpc,attach,weftgrpc,grpc,blob,drpc -api conn,batch,sender,readerat") {
 					assert.Equal(t, transport, r.Transport)
 					assert.Positive(t, r.Ops, "%s", r.Spec)
 					ops[r.Op] = r.Verify
@@ -111,11 +111,12 @@ func TestVariationsVerify(t *testing.T) {
 		"lat -op send,tagged,stream,put,atomic -size 3,5000 -goroutines 8 -batch 1,5",
 		"bw -op send,tagged,stream,get -size 3,5000 -goroutines 8 -batch 1,5 -memory registered -busy",
 		"bw -op send,tagged -size 3,5000 -goroutines 8 -api sender",
+		"lat -op rpc,attach,weftgrpc,drpc -size 5000 -goroutines 8 -memory registered",
 		"lat -op send,stream -size 64 -bulk 1m -pause 100us",
 	} {
 		records[job.Result](t, line+brief+" -verify")
 	}
-	assert.Len(t, records[job.Result](t, "bw -transport go/tcp,go/unix -op send,grpc -size 1,70001 -verify"+brief), 8)
+	assert.Len(t, records[job.Result](t, "bw -transport go/tcp,go/unix -op send,grpc,drpc -size 1,70001 -verify"+brief), 12)
 }
 
 func TestOFIVerifiesOnTheProviderBesideEachTransport(t *testing.T) {

@@ -21,13 +21,18 @@ import (
 
 const loopback = "127.0.0.1:0"
 
-// A conn is one end of a connection.
+// A conn is the client's end of a connection.
 type conn interface {
 	// call sends request for one of the connection's goroutines, and fills reply with its echo.
 	call(ctx context.Context, lane int, request, reply []byte) error
+	Close() error
+}
+
+// A bareConn is either end of a connection that has no system of calls on it.
+type bareConn interface {
+	conn
 	// echo receives one request into p, and sends it back.
 	echo(ctx context.Context, p []byte) error
-	Close() error
 }
 
 // A network makes the connections of one job.
@@ -53,22 +58,25 @@ func (n network) close() {
 type listener struct {
 	io.Closer
 	addr   net.Addr
-	accept func() (conn, error)
+	accept func() (bareConn, error) // nil where a system of calls does the serving
 }
 
 func (n network) listen(ctx context.Context) (listener, error) {
+	if n.spec.Op.IsCall() {
+		return n.serveCalls()
+	}
 	if n.spec.Op != job.Stream {
 		l, err := n.ep.Listen(loopback)
 		if err != nil {
 			return listener{}, err
 		}
-		return listener{l, l.Addr(), func() (conn, error) { return n.messages(l.Accept(ctx)) }}, nil
+		return listener{l, l.Addr(), func() (bareConn, error) { return n.messages(l.Accept(ctx)) }}, nil
 	}
 	l, err := n.listenStream()
 	if err != nil {
 		return listener{}, err
 	}
-	return listener{l, l.Addr(), func() (conn, error) {
+	return listener{l, l.Addr(), func() (bareConn, error) {
 		c, err := l.Accept()
 		return n.newStream(c), err
 	}}, nil
@@ -85,6 +93,9 @@ func (n network) listenStream() (net.Listener, error) {
 }
 
 func (n network) dial(ctx context.Context, addr string) (conn, error) {
+	if n.spec.Op.IsCall() {
+		return n.dialCalls(ctx, addr)
+	}
 	if n.spec.Op != job.Stream {
 		return n.messages(n.ep.Dial(ctx, addr))
 	}
@@ -139,7 +150,7 @@ func (s *stream) echo(_ context.Context, p []byte) error {
 	return err
 }
 
-func (n network) messages(c *endpoint.Conn, err error) (conn, error) {
+func (n network) messages(c *endpoint.Conn, err error) (bareConn, error) {
 	if n.spec.Op == job.Tagged {
 		return tagged{c}, err
 	}

@@ -44,7 +44,9 @@ func Serve(ctx context.Context, encoded string, questions <-chan string, out io.
 	if j.Spec.Busy {
 		go meter.Allocate(serving)
 	}
-	go acceptAll(serving, l, j.Spec.Size, fail)
+	if l.accept != nil {
+		go acceptAll(serving, l, j.Spec.Size, fail)
+	}
 	for _, err = fmt.Fprintln(out, l.addr); err == nil; {
 		select {
 		case asked := <-questions:

@@ -22,7 +22,7 @@ const (
 // Loads are the values of Spec.Load, and FleetOps those of Spec.Op in a Fleet.
 var (
 	Loads    = []Load{Echo, Idle, Churn, Storm}
-	FleetOps = []Op{Stream, Send, Tagged}
+	FleetOps = []Op{Stream, Send, Tagged, RPC, WeftGRPC, GRPC, DRPC}
 )
 
 // Defaults and limits of a Fleet.
@@ -90,8 +90,10 @@ func (s Spec) resolveFleet() (Spec, error) {
 	if s.Load == Storm {
 		s.Duration = 0
 	}
-	if s.IsGo() {
+	if s.IsGo() && s.Op.IsMessage() {
 		s.Op = Stream
+	} else if s.IsGo() {
+		s.Op = s.Op.onSockets()
 	} else if s.Op == Send && s.Goroutines > 1 {
 		s.Op = Tagged // or one goroutine would get another's echo
 	}

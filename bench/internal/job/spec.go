@@ -34,8 +34,15 @@ const (
 	Atomic Op = "atomic" // FetchAdd on one word
 	Swap   Op = "cas"    // CompareSwap on a word for each goroutine
 	Stream Op = "stream"
-	GRPC   Op = "grpc" // unary calls: an echo for Latency, and an empty request for Bandwidth
-	Blob   Op = "blob" // a unary call carries a handle, to which the peer puts
+
+	// Calls are echoes for Latency. For Bandwidth they have an empty request and a reply of the size.
+	RPC      Op = "rpc"
+	WeftGRPC Op = "weftgrpc"
+	GRPC     Op = "grpc" // on a stream
+	DRPC     Op = "drpc" // on a stream for each goroutine
+
+	Attach Op = "attach" // the handler of an rpc call writes to its attachment
+	Blob   Op = "blob"   // a gRPC call carries a handle, to which the peer puts
 )
 
 // An API is the interface through which an operation is called.
@@ -76,7 +83,7 @@ const (
 
 // The values that each field can take.
 var (
-	Ops      = []Op{Send, Tagged, Put, Get, Atomic, Swap, Stream, GRPC, Blob}
+	Ops      = []Op{Send, Tagged, Put, Get, Atomic, Swap, Stream, RPC, Attach, WeftGRPC, GRPC, Blob, DRPC}
 	APIs     = []API{Conn, Batch, Sender, ReaderAt, OFI}
 	Memories = []Memory{Plain, Registered, CUDA}
 )
@@ -92,11 +99,11 @@ const (
 	// LeastMapped is the size from which a peer on the same host maps a region from Alloc.
 	LeastMapped = 64 * units.KiB
 
-	maxInFlight   = 1 << 22
-	maxFootprint  = 4 * units.GiB
-	maxOFIWindow  = 256
-	unansweredMax = 64 * units.KiB // a Send of less returns without waiting for the peer
-	grpcCallers   = 8
+	maxInFlight    = 1 << 22
+	maxFootprint   = 4 * units.GiB
+	maxOFIWindow   = 256
+	unansweredMax  = 64 * units.KiB // a Send of less returns without waiting for the peer
+	defaultCallers = 8
 )
 
 // ErrUnsuited marks a Spec whose fields are each valid, and do not go together.
@@ -139,8 +146,24 @@ func (op Op) IsTransfer() bool { return op == Put || op == Get }
 // IsAtomic reports whether op acts on a word.
 func (op Op) IsAtomic() bool { return op == Atomic || op == Swap }
 
-// IsCall reports whether op goes through gRPC.
-func (op Op) IsCall() bool { return op == GRPC || op == Blob }
+// IsRPC reports whether op goes through package rpc.
+func (op Op) IsRPC() bool { return op == RPC || op == Attach || op == WeftGRPC }
+
+// IsCall reports whether op is a call of any system.
+func (op Op) IsCall() bool { return op.IsRPC() || op == GRPC || op == Blob || op == DRPC }
+
+// onSockets returns what stands for op on Go's own sockets, or op if nothing does.
+func (op Op) onSockets() Op {
+	switch op {
+	case Send:
+		return Stream
+	case RPC:
+		return DRPC
+	case WeftGRPC:
+		return GRPC
+	}
+	return op
+}
 
 // IsGo reports whether s runs on Go's own sockets.
 func (s Spec) IsGo() bool { return s.Transport == GoTCP || s.Transport == GoUnix }
@@ -173,8 +196,8 @@ func (s Spec) Resolve() (Spec, error) {
 	if err := s.checkFields(); err != nil {
 		return s, err
 	}
-	if s.IsGo() && s.Op == Send {
-		s.Op = Stream
+	if s.IsGo() {
+		s.Op = s.Op.onSockets()
 	}
 	if s.API == OFI {
 		s.Transport = s.OnLibfabric()
@@ -207,7 +230,7 @@ func (s *Spec) chooseInFlight() {
 		s.Batch = window
 	case s.Goroutines != 0 || s.Op == Stream:
 	case s.Op.IsCall():
-		s.Goroutines = min(window, grpcCallers)
+		s.Goroutines = min(window, defaultCallers)
 	case !s.Op.IsMessage() || s.Size > unansweredMax:
 		s.Goroutines = window
 	}
@@ -237,8 +260,8 @@ func (s Spec) conflict() string {
 	gpu := s.Memory == CUDA || s.PeerMemory == CUDA
 	inFlight := int64(s.Batch) * int64(s.Goroutines)
 	switch {
-	case s.IsGo() && (s.Op != Stream && s.Op != GRPC || s.Bulk > 0):
-		return "Go's sockets have only -op stream and grpc, and no -bulk"
+	case s.IsGo() && (s.Op != Stream && s.Op != GRPC && s.Op != DRPC || s.Bulk > 0):
+		return "Go's sockets have only -op stream, grpc and drpc, and no -bulk"
 	case s.Op == Stream && s.Size == 0:
 		return "a stream has no empty messages; give -size 1 or more"
 	case s.API == Batch && !batchable:

@@ -106,7 +106,8 @@ func (l *Lab) fleetRounds(c contest) int {
 	return 3
 }
 
-// fleetContests groups the specs that differ only in transport and operation. The first rival of each is Go's TCP.
+// fleetContests groups the specs that differ only in transport and operation, with calls apart from the rest.
+// The first rival of each is on Go's TCP.
 func fleetContests(specs []job.Spec) (contests []contest) {
 	for _, s := range specs {
 		s, _ = s.Resolve() // a Grid has checked it
@@ -116,11 +117,16 @@ func fleetContests(specs []job.Spec) (contests []contest) {
 			i, contests = len(contests), append(contests, contest{rivals: []entry{e.over(job.GoTCP)}})
 		}
 		c := &contests[i]
+		rivals := []entry{e}
 		if !e.IsGo() {
-			c.ours, e = append(c.ours, e), e.over(e.socket())
+			if c.ours, rivals[0] = append(c.ours, e), e.over(e.socket()); e.Op == job.RPC {
+				rivals = append(rivals, with(rivals[0], func(rival *entry) { rival.Op = job.DRPC }))
+			}
 		}
-		if !slices.Contains(c.rivals, e) {
-			c.rivals = append(c.rivals, e)
+		for _, rival := range rivals {
+			if !slices.Contains(c.rivals, rival) {
+				c.rivals = append(c.rivals, rival)
+			}
 		}
 	}
 	return contests
@@ -148,6 +154,9 @@ func (l *Lab) fleetTable(c contest, results map[entry]series) *report.Table {
 			}
 			record := fleetComparison{compare(results[e], rival, results[rival]), map[string]*spread{}}
 			row, compared = []string{"  to " + rival.Transport, ""}, true
+			if rival.Op.IsCall() {
+				row[1] = string(rival.Op)
+			}
 			for _, column := range columns {
 				record.Ratios[column.key] = spreadOf(column.ratio, results[e], results[rival])
 				row = append(row, shortRatio(record.Ratios[column.key].Median)+"×")

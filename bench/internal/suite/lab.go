@@ -65,6 +65,8 @@ func (e entry) name() string {
 		return "ring"
 	case e.IsGo() && e.Op == job.GRPC:
 		return "gRPC"
+	case e.IsGo() && e.Op == job.DRPC:
+		return "drpc"
 	case e.IsGo():
 		return "Go net"
 	}
@@ -79,9 +81,19 @@ func (e entry) socket() string {
 	return job.GoTCP
 }
 
-// over returns the counterpart of e, a fleet, on that kind of Go's sockets.
+// over returns the counterpart of e, a fleet, on that kind of Go's sockets: gRPC for calls, and otherwise a stream.
 func (e entry) over(socket string) entry {
-	e.Transport, e.Op = socket, job.Stream
+	if e.Transport = socket; e.Op.IsCall() {
+		e.Op = job.GRPC
+	} else {
+		e.Op = job.Stream
+	}
+	return e
+}
+
+// calling returns the same calls as e's, by as many goroutines, in another system on Go's sockets.
+func (e entry) calling(system job.Op) entry {
+	e.Transport, e.Op, e.Memory = e.socket(), system, ""
 	return e
 }
 

@@ -13,7 +13,14 @@ import (
 	"github.com/weft/weft/bench/internal/units"
 )
 
-var rivalNames = []string{"C", "Go net", "gRPC", "UCX", "ring"}
+// rivalNames returns the references that have a column.
+func (l *Lab) rivalNames() []string {
+	names := []string{"C", "Go net", "gRPC", "UCX", "ring"}
+	if slices.ContainsFunc(l.Grid.Ops, job.Op.IsCall) {
+		names = append(names, "drpc")
+	}
+	return names
+}
 
 // A contest is one operation at one size: weft's ways to do it, and those of others.
 type contest struct{ ours, rivals []entry }
@@ -28,7 +35,7 @@ func (l *Lab) Sizes(ctx context.Context, chart *report.Chart) error {
 	for _, c := range contests {
 		l.total += l.Rounds * (len(c.ours) + len(c.rivals))
 	}
-	table := report.NewTable(slices.Concat([]string{"transport", "test", ">size", ">weft"}, rivalNames, []string{"how"})...)
+	table := report.NewTable(slices.Concat([]string{"transport", "test", ">size", ">weft"}, l.rivalNames(), []string{"how"})...)
 	for _, c := range contests {
 		results := map[entry]series{}
 		entries := slices.Concat(c.ours, c.rivals)
@@ -49,7 +56,7 @@ func (l *Lab) Sizes(ctx context.Context, chart *report.Chart) error {
 	l.Console.Printf("\nHow many times as fast weft is: the median (least-most) of %d rounds on %s.\n"+
 		"Latency is half a round trip. C and UCX keep up to 64 operations in flight and await delivery only at the end;\n"+
 		"UCX reuses one buffer, and the ring is one goroutine on bare shared memory.\n"+
-		"Go's net and gRPC use a Unix socket beside shm, and otherwise TCP.\n", l.Rounds, host.Summary())
+		"Go's net, gRPC and drpc use a Unix socket beside shm, and otherwise TCP.\n", l.Rounds, host.Summary())
 	return l.outcome(ctx)
 }
 
@@ -67,7 +74,9 @@ func (l *Lab) contests() (contests []contest, err error) {
 						g.APIs = job.Or(g.APIs, job.Conn, job.Batch)
 					}
 					specs, _, failure := g.Specs()
-					if err = failure; err == nil {
+					if err = failure; err == nil && op.IsCall() {
+						contests = append(contests, callContests(specs)...)
+					} else if err == nil {
 						contests = append(contests, newContest(specs))
 					}
 					if op.IsAtomic() {
@@ -97,7 +106,7 @@ func newContest(specs []job.Spec) (c contest) {
 	if first.Op.IsMessage() && first.Size > 0 {
 		c.rivals = append(c.rivals, first.on(job.Stream))
 	}
-	if first.Op.IsMessage() || first.Op.IsCall() {
+	if first.Op.IsMessage() {
 		c.rivals = append(c.rivals, first.on(job.GRPC))
 	}
 	if first.Op.IsMessage() || first.Op.IsTransfer() && first.Mode == job.Bandwidth {
@@ -110,13 +119,22 @@ func newContest(specs []job.Spec) (c contest) {
 	return c
 }
 
+// callContests gives each spec rivals with as many callers.
+func callContests(specs []job.Spec) (contests []contest) {
+	for _, s := range specs {
+		e := entry{Spec: s}
+		contests = append(contests, contest{[]entry{e}, []entry{e.calling(job.GRPC), e.calling(job.DRPC)}})
+	}
+	return contests
+}
+
 // sizeRow returns the row for one of ours, and records its comparisons.
 func (l *Lab) sizeRow(results map[entry]series, ours entry, rivals []entry) []string {
 	r := results[ours].typical()
-	ratios, compared := slices.Repeat([]string{"-"}, len(rivalNames)), false
+	ratios, compared := slices.Repeat([]string{"-"}, len(l.rivalNames())), false
 	for _, rival := range rivals {
 		if c := compare(results[ours], rival, results[rival]); c.Ratio != nil {
-			ratios[slices.Index(rivalNames, c.Against)], compared = c.Ratio.String(), true
+			ratios[slices.Index(l.rivalNames(), c.Against)], compared = c.Ratio.String(), true
 			l.Console.Record(c)
 		}
 	}

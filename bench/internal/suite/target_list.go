@@ -46,6 +46,7 @@ func targetsOf(transport string, duration time.Duration) []target {
 		return nil
 	}
 	l.addAllocations()
+	l.addCalls()
 	return l.targets
 }
 

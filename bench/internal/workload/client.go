@@ -90,6 +90,8 @@ func (c *client) setUp() (steps []meter.Step, err error) {
 	case thin != nil:
 		c.link, c.pathConn = thin, nil
 		err = thin.connect(offered.OFIName, offered.OFIAddr, offered.OFIKey)
+	case s.Op.IsRPC():
+		steps, err = c.dialRPC(offered.Stream)
 	case s.Op == job.Stream || s.Op.IsCall():
 		steps, err = c.setUpStream(offered.Stream)
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/weft/weft/bench/internal/calls"
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/meter"
 	"github.com/weft/weft/bench/internal/pattern"
@@ -30,7 +31,8 @@ type passive struct {
 	streams net.Listener
 	inbox   *arena
 	replies *arena // the inbox, or as in the C reference a buffer that nothing writes
-	target  *arena
+	target  *arena // of one-sided operations, or the object that calls fetch
+	answer  calls.Answer
 
 	messages checker
 	slots    []job.Scatter // where each lane's next Put lands
@@ -83,9 +85,16 @@ func (p *passive) setUp(asked request) (offered offer, err error) {
 		}
 		offered.Bulk = bulk.handle()
 	}
+	if s.Op.IsCall() {
+		if err := p.setUpAnswer(); err != nil {
+			return offered, err
+		}
+	}
 	switch {
 	case s.API == job.OFI:
 		err = p.setUpOFI(asked, &offered)
+	case s.Op.IsRPC():
+		offered.Stream, err = p.serveRPC()
 	case s.Op == job.Stream || s.Op.IsCall():
 		offered.Stream, err = p.listenForStream()
 	}

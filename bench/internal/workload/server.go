@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/weft/weft/bench/internal/calls"
 	"github.com/weft/weft/bench/internal/job"
 	"github.com/weft/weft/bench/internal/units"
 	"github.com/weft/weft/endpoint"
@@ -125,14 +126,17 @@ func (s *Server) reserve(bytes int64) bool {
 
 // footprint is the most memory that the server holds for a resolved spec.
 func footprint(s job.Spec) int64 {
-	const perGoroutine, perCall = 2 * wordPitch, 16 * units.KiB
+	const perGoroutine, perCall, perStream = 2 * wordPitch, 16 * units.KiB, units.MiB
 	size, goroutines := int64(s.Size), int64(s.Goroutines)
 	need := 2*size + int64(s.Span) + bulkPutters*int64(s.Bulk) + goroutines*perGoroutine
 	if s.Op.IsAtomic() {
 		need += job.LeastMapped
 	}
 	if s.Op.IsCall() {
-		need += grpcWindow + goroutines*(3*size+perCall) // each as it arrived, decoded and encoded
+		need += calls.GRPCWindow + goroutines*(3*size+perCall) // each as it arrived, decoded and encoded
+	}
+	if s.Op == job.DRPC {
+		need += goroutines * perStream
 	}
 	if s.PeerMemory == job.CUDA && s.Verify {
 		need += int64(s.Span) // its copy on the host

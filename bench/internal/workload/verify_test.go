@@ -78,7 +78,8 @@ func spoilSlots(p *passive) {
 func spoilPuts(p *passive) {
 	p.link = faultyLink{link: p.link, received: func([]byte) { spoilSlots(p) }}
 }
-func spoilWord(p *passive) { p.target.host[0]++ }
+func spoilWord(p *passive)   { p.target.host[0]++ }
+func spoilObject(p *passive) { spoilLast(p.target.host) }
 
 func TestVerifyFindsFaults(t *testing.T) {
 	const lat, bw = job.Latency, job.Bandwidth
@@ -103,6 +104,11 @@ func TestVerifyFindsFaults(t *testing.T) {
 		"compare and swap": {job.Spec{Mode: bw, Op: job.Swap}, spoilWord},
 		"stream":           {job.Spec{Mode: lat, Op: job.Stream}, spoilStream},
 		"gRPC":             {job.Spec{Mode: lat, Op: job.GRPC}, spoilStream},
+		"drpc":             {job.Spec{Mode: lat, Op: job.DRPC, Goroutines: 2}, spoilStream},
+		"blob":             {job.Spec{Mode: bw, Op: job.Blob}, spoilObject},
+		"rpc":              {job.Spec{Mode: bw, Op: job.RPC}, spoilObject},
+		"attachment":       {job.Spec{Mode: lat, Op: job.Attach}, spoilObject},
+		"weftgrpc":         {job.Spec{Mode: bw, Op: job.WeftGRPC}, spoilObject},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.spec.Size, c.spec.Span, c.spec.Duration, c.spec.Verify = faultSize, 16*faultSize, time.Millisecond, true
