@@ -8,12 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/endpoint/rpc"
 	"github.com/weft/weft/examples/internal/job"
-	"github.com/weft/weft/mr"
 )
 
 const (
@@ -43,38 +40,22 @@ func (t *tally) add(u tally) {
 // A worker writes and reads versions of one object, through one buffer.
 type worker struct {
 	tally
-	ep     *endpoint.Endpoint
-	store  client
+	store  *rpc.Client
 	key    uint64
 	buffer []byte
-	region *mr.Region
 	// The server holds a version from oldest to newest: a PUT that failed may have happened.
 	oldest, newest uint64
 }
 
-// newWorker returns a worker whose object is in the store.
-func newWorker(ep *endpoint.Endpoint, store client, size int) *worker {
-	w := &worker{ep: ep, store: store, key: rand.Uint64(), buffer: make([]byte, size)}
-	w.expose()
-	insist(w.put)
-	return w
-}
-
-func (w *worker) expose() {
-	w.region = job.Must(w.ep.Register(w.buffer, mr.RemoteRead|mr.RemoteWrite))
-}
-
 func load(ctx context.Context, ep *endpoint.Endpoint) {
-	store := newClient(*job.Addr, ep.DialStream) // all that gRPC needs to run over weft
+	store := rpc.NewClient(ep, *job.Addr, rpc.WaitForServer())
 	var all []*worker
 	for i := range workers {
-		all = append(all, newWorker(ep, store, min(4096<<i, largest())))
+		w := &worker{store: store, key: rand.Uint64(), buffer: make([]byte, min(4096<<i, largest()))}
+		insist(w.put)
+		all = append(all, w)
 	}
-	for name, transport := range ep.Stats().Transports {
-		if transport.Peers > 0 {
-			job.Report(name)
-		}
-	}
+	job.Report(job.Must(store.Connect(ctx)).Path().Transport)
 
 	start := time.Now()
 	var running sync.WaitGroup
@@ -104,7 +85,6 @@ func (w *worker) run(ctx context.Context) {
 		}
 	}
 	insist(w.get)
-	job.Check(w.region.Close())
 }
 
 func insist(request func(time.Duration) bool) {
@@ -119,7 +99,7 @@ func insist(request func(time.Duration) bool) {
 func (w *worker) put(timeout time.Duration) bool {
 	w.newest++
 	job.Fill(w.buffer, w.key+w.newest)
-	if !w.call("Put", timeout) {
+	if !w.call("put", rpc.Readable(w.buffer), timeout) {
 		return false
 	}
 	w.oldest = w.newest
@@ -130,42 +110,34 @@ func (w *worker) put(timeout time.Duration) bool {
 func (w *worker) get(timeout time.Duration) bool {
 	clear(w.buffer)
 	start := time.Now()
-	if !w.call("Get", timeout) {
+	if !w.call("get", rpc.Writable(w.buffer), timeout) {
 		return false
 	}
 	if len(w.buffer) <= 16<<10 {
 		w.SmallGets = append(w.SmallGets, time.Since(start))
 	}
-	w.verify(w.buffer)
+	version := binary.LittleEndian.Uint64(w.buffer) - w.key
+	if version < w.oldest || version > w.newest || !job.Holds(w.buffer, w.key+version) {
+		log.Fatalf("object %x is wrong: it should be a whole version from %d to %d", w.key, w.oldest, w.newest)
+	}
 	w.Gets++
 	return true
 }
 
-func (w *worker) verify(object []byte) {
-	version := binary.LittleEndian.Uint64(object) - w.key
-	if version < w.oldest || version > w.newest || !job.Holds(object, w.key+version) {
-		log.Fatalf("object %x is wrong: it should be a whole version from %d to %d", w.key, w.oldest, w.newest)
-	}
-}
-
-func (w *worker) call(method string, timeout time.Duration) bool {
+// call reports whether the request succeeded. Either way the server cannot reach the buffer afterwards.
+func (w *worker) call(method string, buffer rpc.Attachment, timeout time.Duration) bool {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	_, err := w.store.call(ctx, method, request{w.key, w.region.Remote()})
-	switch code := status.Code(err); {
+	_, err := w.store.Call(ctx, method, binary.BigEndian.AppendUint64(nil, w.key), nil, buffer)
+	switch code := rpc.CodeOf(err); {
 	case err == nil:
 		w.Bytes += len(w.buffer)
-		return true
-	case code == codes.Unavailable:
+	case code == rpc.Unavailable:
 		w.CutOff++
-	case timeout < patience && (code == codes.DeadlineExceeded || code == codes.Canceled):
+	case code == rpc.DeadlineExceeded && timeout < patience:
 		w.TimedOut++
 	default:
 		log.Fatalf("%s: %v", method, err)
 	}
-	// The server may still be working on the buffer. Closing the region revokes the handle
-	// that it holds, and so the buffer can be used again at once.
-	job.Check(w.region.Close())
-	w.expose()
-	return false
+	return err == nil
 }

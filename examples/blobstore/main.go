@@ -1,9 +1,8 @@
-// Blobstore is an object store that speaks gRPC for control and moves the bytes one-sidedly.
-// A request carries a handle to the client's buffer: the server pulls for PUT, pushes for GET,
-// and then replies.
+// Blobstore is an object store on package rpc, with its objects in files. A call attaches the
+// client's buffer, which the server reads for PUT and writes for GET, through a pool of fixed size.
 //
 // It runs a server and four clients, kills a client, restarts the server, and checks that every
-// acknowledged PUT reads back. Then it times a 1 MiB GET beside plain gRPC on TCP.
+// acknowledged PUT reads back.
 package main
 
 import (
@@ -18,12 +17,12 @@ import (
 )
 
 var (
-	duration = flag.Duration("duration", 6*time.Second, "how long the load runs; the comparison takes a third of that")
+	duration = flag.Duration("duration", 6*time.Second, "how long the load runs")
 	dir      = flag.String("dir", "", "make the store's temporary directory here")
 )
 
 func main() {
-	job.Main(direct, map[string]job.Role{"server": serve, "client": load, "stopwatch": compare})
+	job.Main(direct, map[string]job.Role{"server": serve, "client": load})
 }
 
 func direct() {
@@ -39,11 +38,11 @@ func direct() {
 		log.Fatal(reason)
 	}()
 	server := job.Start("server", "-dir", store)
-	addr := job.Read[addresses](server)
+	addr := job.Read[string](server)
 
 	var clients []*job.Process
 	for range 4 {
-		clients = append(clients, job.Start("client", "-addr", addr.Weft))
+		clients = append(clients, job.Start("client", "-addr", addr))
 	}
 	var transport string
 	for _, client := range clients {
@@ -53,12 +52,12 @@ func direct() {
 
 	time.Sleep(*duration / 3)
 	clients[0].Kill()
-	clients[0] = job.Start("client", "-addr", addr.Weft)
+	clients[0] = job.Start("client", "-addr", addr)
 	job.Read[string](clients[0])
 	time.Sleep(*duration / 3)
 	server.Kill()
-	server = job.Start("server", "-dir", store, "-addr", addr.Weft)
-	addr = job.Read[addresses](server)
+	server = job.Start("server", "-dir", store, "-addr", addr)
+	job.Read[string](server)
 	fmt.Println("killed and replaced a client, and then the server")
 	time.Sleep(*duration / 3)
 
@@ -76,10 +75,6 @@ func direct() {
 		total.Gets, total.Puts, rate/1e6, total.TimedOut, total.CutOff)
 	fmt.Printf("GETs of up to 16 KiB under that load: median %v, p99 %v\n",
 		job.Percentile(total.SmallGets, 50), job.Percentile(total.SmallGets, 99))
-
-	rates := job.Last[comparison](job.Start("stopwatch", "-addr", addr.Weft, "-plain", addr.Plain))
-	fmt.Printf("1 MiB GET: %.0f MB/s, against %.0f MB/s for plain gRPC on TCP: %.1f times\n",
-		rates.Weft/1e6, rates.Plain/1e6, rates.Weft/rates.Plain)
 
 	server.Stop()
 	memory := job.Last[footprint](server)
