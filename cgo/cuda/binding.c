@@ -9,6 +9,7 @@
 // The driver's constants, which are part of its binary interface.
 enum {
 	POINTER_MEMORY_TYPE = 2,
+	POINTER_SYNC_MEMOPS = 6,
 	POINTER_DEVICE_ORDINAL = 9,
 	POINTER_RANGE_START = 11,
 	POINTER_RANGE_SIZE = 12,
@@ -44,6 +45,7 @@ typedef struct {
 	X(cuMemAlloc_v2, uintptr_t *, size_t)                       \
 	X(cuMemFree_v2, uintptr_t)                                  \
 	X(cuPointerGetAttributes, unsigned, int *, void **, uintptr_t) \
+	X(cuPointerSetAttribute, const void *, int, uintptr_t)      \
 	X(cuMemGetAddressRange_v2, uintptr_t *, size_t *, uintptr_t) \
 	X(cuMemHostRegister_v2, uintptr_t, size_t, unsigned)        \
 	X(cuMemHostUnregister, uintptr_t)                           \
@@ -123,6 +125,11 @@ weft_cuda_allocation weft_cuda_locate(uintptr_t address) {
 	found.result = cuPointerGetAttributes(4, wanted, answers, address);
 	found.on_gpu = type == MEMORY_TYPE_DEVICE;
 	return found;
+}
+
+int weft_cuda_sync_memops(uintptr_t address) {
+	unsigned on = 1;
+	return cuPointerSetAttribute(&on, POINTER_SYNC_MEMOPS, address);
 }
 
 weft_cuda_value weft_cuda_mapping_end(uintptr_t address) {

@@ -29,6 +29,7 @@ int weft_cuda_bind(uintptr_t context);
 weft_cuda_value weft_cuda_alloc(size_t size);
 int weft_cuda_free(uintptr_t address);
 weft_cuda_allocation weft_cuda_locate(uintptr_t address);
+int weft_cuda_sync_memops(uintptr_t address);
 weft_cuda_value weft_cuda_mapping_end(uintptr_t address);
 int weft_cuda_export(int device, uintptr_t address, size_t size);
 int weft_cuda_lock(uintptr_t address, size_t size);

@@ -94,6 +94,12 @@ func Locate(address uintptr) (Allocation, error) {
 	return Allocation{OnGPU: true, Ordinal: int(found.ordinal), Start: uintptr(found.start), Size: uintptr(found.size)}, nil
 }
 
+// SyncMemops makes cuMemcpy and its kin, on the allocation that address lies in, return only once their bytes
+// have arrived. Memory from cuMemMap has no such setting.
+func SyncMemops(address uintptr) error {
+	return check("cuPointerSetAttribute", C.weft_cuda_sync_memops(C.uintptr_t(address)))
+}
+
 // MappingEnd returns the end of the block of GPU memory that is mapped at address.
 func MappingEnd(address uintptr) (uintptr, error) {
 	return value("cuMemGetAddressRange", C.weft_cuda_mapping_end(C.uintptr_t(address)))

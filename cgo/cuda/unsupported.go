@@ -36,6 +36,9 @@ func Free(uintptr) error { return errUnsupported }
 // Locate fails with errors.ErrUnsupported.
 func Locate(uintptr) (Allocation, error) { return Allocation{}, errUnsupported }
 
+// SyncMemops fails with errors.ErrUnsupported.
+func SyncMemops(uintptr) error { return errUnsupported }
+
 // MappingEnd fails with errors.ErrUnsupported.
 func MappingEnd(uintptr) (uintptr, error) { return 0, errUnsupported }
 

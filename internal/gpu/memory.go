@@ -35,6 +35,7 @@ func Alloc(ordinal, size int) (*Memory, error) {
 			return err
 		}
 		m.owned = true
+		m.syncCopies()
 		return errors.Join(stream.Zero(m.Addr, size), stream.Wait()) // peers must not read an earlier owner's data
 	})
 	if errors.Is(err, syscall.ENOMEM) {
@@ -69,18 +70,29 @@ func Wrap(pointer uintptr, size int) (*Memory, error) {
 		return nil, err
 	}
 	m := &Memory{Ordinal: found.Ordinal, Addr: pointer, Len: size, device: d}
-	if err := d.do(m.checkMapped); err != nil {
+	err = d.do(func(cuda.Stream) error {
+		if err := m.checkMapped(); err != nil {
+			return err
+		}
+		m.syncCopies()
+		return nil
+	})
+	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	return m, nil
 }
+
+// syncCopies keeps the program's cudaMemcpy from returning while its bytes are still on their way, when a card
+// or another stream would read the old ones. Memory that refuses is usable: its owner must wait for the stream.
+func (m *Memory) syncCopies() { _ = cuda.SyncMemops(m.Addr) }
 
 func pastAllocation(room uintptr) error {
 	return fmt.Errorf("the range runs past its allocation, which ends after %d bytes: %w", room, syscall.EINVAL)
 }
 
 // checkMapped is for allocators that reserve a long range and map blocks into it as they grow.
-func (m *Memory) checkMapped(cuda.Stream) error {
+func (m *Memory) checkMapped() error {
 	for at := m.Addr; at < m.Addr+uintptr(m.Len); {
 		end, err := cuda.MappingEnd(at)
 		if err != nil || end <= at {

@@ -97,6 +97,26 @@ func TestWrappedRangeMustLieInItsAllocation(t *testing.T) {
 	}
 }
 
+func TestSynchronousCopiesToARegionAreSo(t *testing.T) {
+	framework, table := newFramework(t), registry.NewTable()
+	syncs := func(address uintptr) bool {
+		set, err := framework.SyncsMemops(address)
+		require.NoError(t, err)
+		return set
+	}
+	start, err := framework.Alloc(4 << 20)
+	require.NoError(t, err)
+	require.False(t, syncs(start))
+	wrapped, err := table.RegisterGPU(start+4096, 4096, mr.Local)
+	require.NoError(t, err)
+	allocated, err := table.AllocGPU(0, 4096, mr.Local)
+	require.NoError(t, err)
+	for _, region := range []*registry.Region{wrapped, allocated} {
+		assert.True(t, syncs(pointer(region.Span())))
+		assert.NoError(t, region.Close())
+	}
+}
+
 func TestBadInput(t *testing.T) {
 	locked, err := unix.Mmap(-1, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	require.NoError(t, err)

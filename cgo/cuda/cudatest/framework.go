@@ -121,6 +121,13 @@ func (f *Framework) AllocGrowing(reserved, mapped int) (address uintptr, err err
 	return address, err
 }
 
+// SyncsMemops reports whether the allocation at address has CU_POINTER_ATTRIBUTE_SYNC_MEMOPS.
+func (f *Framework) SyncsMemops(address uintptr) (bool, error) {
+	attribute, set := int32(6), uintptr(0)
+	err := f.call("cuPointerGetAttributes", 1, &attribute, []*uintptr{&set}, address)
+	return set != 0, err
+}
+
 // Lock page-locks host memory outside the Go heap until Close.
 func (f *Framework) Lock(host []byte) error {
 	defer f.later("cuMemHostUnregister", host)

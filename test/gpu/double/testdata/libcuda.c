@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 enum { GPUS = 2, HOST = -1, PAGE = 4096, GRANULE = 2 << 20 };
-enum { OK, INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 100, INVALID_DEVICE, NOT_FOUND = 500, NOT_READY = 600, LAUNCH_FAILED = 719 };
+enum { OK, INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE = 100, INVALID_DEVICE, NOT_FOUND = 500, NOT_READY = 600, NOT_SUPPORTED = 801, LAUNCH_FAILED = 719 };
 static const size_t capacity = 1ul << 30;
 
 typedef struct context {
@@ -30,6 +30,8 @@ typedef struct context {
 typedef struct block {
 	struct block *next;
 	int gpu, copies;
+	unsigned sync_memops;
+	bool reserved;
 	uintptr_t start;
 	size_t size, mapped, granule;
 	char *bytes;
@@ -163,7 +165,7 @@ static int allocate(uintptr_t *address, size_t size, size_t mapped, size_t granu
 	if (size > capacity - current->used) return OUT_OF_MEMORY;
 	current->used += size, variables[ALLOCATIONS]++;
 	*address = (uintptr_t)map(size, PROT_NONE);
-	add((block){.gpu = gpu, .start = *address, .size = size, .mapped = mapped, .granule = granule, .bytes = map(size, PROT_READ | PROT_WRITE)});
+	add((block){.gpu = gpu, .start = *address, .size = size, .mapped = mapped, .granule = granule, .reserved = !mapped, .bytes = map(size, PROT_READ | PROT_WRITE)});
 	memset(blocks->bytes, 0xa5, size < GRANULE ? size : GRANULE); // an earlier owner's data
 	return OK;
 }
@@ -199,6 +201,7 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **answers, uint
 	for (unsigned i = 0; b && i < count; i++) {
 		switch (attributes[i]) {
 		case 2: *(unsigned *)answers[i] = b->gpu == HOST ? 1 : 2; break;
+		case 6: *(unsigned *)answers[i] = b->sync_memops; break;
 		case 9: *(int *)answers[i] = b->gpu; break;
 		case 11: *(uintptr_t *)answers[i] = b->start; break;
 		case 12: *(size_t *)answers[i] = b->size; break;
@@ -206,6 +209,13 @@ int cuPointerGetAttributes(unsigned count, int *attributes, void **answers, uint
 		}
 	}
 	return OK;
+}
+
+int cuPointerSetAttribute(const unsigned *value, int attribute, uintptr_t address) {
+	LOCKED;
+	block *b = find(address);
+	REQUIRE(attribute == 6 && b && b->gpu == current_gpu());
+	return b->reserved ? NOT_SUPPORTED : (b->sync_memops = *value, OK);
 }
 
 int cuMemGetAddressRange_v2(uintptr_t *start, size_t *size, uintptr_t address) {
