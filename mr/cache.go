@@ -119,7 +119,7 @@ func (c *Cache) Acquire(buf []byte) (*Entry, error) {
 	if e := c.find(memmon.RangeOf(buf)); e != nil && (e.goHeap || c.confirm(e)) {
 		return e, nil
 	}
-	return c.miss(buf)
+	return c.miss(buf, true)
 }
 
 // find takes a use of the entry that covers r, if there is one.
@@ -152,7 +152,8 @@ func (c *Cache) confirm(e *Entry) bool {
 	return false
 }
 
-func (c *Cache) miss(buf []byte) (*Entry, error) {
+// miss registers buf. Unless it is needed, it does so only if the entry can be kept, and otherwise returns none.
+func (c *Cache) miss(buf []byte, needed bool) (*Entry, error) {
 	e, err := c.announce(buf, memmon.InGoHeap(buf))
 	if err != nil {
 		return nil, err
@@ -161,6 +162,11 @@ func (c *Cache) miss(buf []byte) (*Entry, error) {
 	// comes before it too, so that evicted pages are unpinned before these are pinned.
 	// No lock is held, since Pin may evict from any cache.
 	keep := !c.config.Disabled && e.size <= c.budget.limit() && c.protect(e, buf) && c.budget.reserve(c, e.size)
+	if !keep && !needed {
+		c.admit(e, false, false)
+		e.watch.Close()
+		return nil, nil
+	}
 	if e.registration, err = Pin(c.registrar, buf, Local); err == nil {
 		e.key = e.registration.Keys().Local
 		if e.goHeap {

@@ -44,6 +44,16 @@ func (r *Region) DoneWithKeys() {
 	}
 }
 
+// RegisteredOn reports whether UseKeys would return at once, and whether it would succeed. It never waits.
+func (r *Region) RegisteredOn(device mr.Registrar) (tried, ok bool) {
+	whole, _ := r.Parent()
+	if whole.keyUses.closed() {
+		return true, false
+	}
+	known := whole.keysOn(device)
+	return known != nil, known != nil && known.err == nil
+}
+
 func (r *Region) registrations() []deviceKeys {
 	if all := r.devices.Load(); all != nil {
 		return *all
@@ -62,12 +72,12 @@ func (r *Region) keysOn(device mr.Registrar) *deviceKeys {
 }
 
 func (r *Region) registerOn(device mr.Registrar) *deviceKeys {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.registering.Lock()
+	defer r.registering.Unlock()
 	if known := r.keysOn(device); known != nil {
 		return known
 	}
-	if r.revoked {
+	if r.keyUses.closed() {
 		return &deviceKeys{err: mr.ErrClosed}
 	}
 	added := deviceKeys{registrar: device}
@@ -89,8 +99,8 @@ func (r *Region) register(device mr.Registrar) (mr.Registration, error) {
 
 // deregister closes the registrations on the chosen devices, newest first.
 func (r *Region) deregister(chosen func(mr.Registrar) bool) (err error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.registering.Lock()
+	defer r.registering.Unlock()
 	var kept []deviceKeys
 	for _, known := range slices.Backward(r.registrations()) {
 		switch {

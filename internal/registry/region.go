@@ -33,8 +33,10 @@ type Region struct {
 	holds   counter // local operations; the memory is freed when the last one leaves a closed region
 	keyUses counter // device operations that carry one of the registrations' keys
 	devices atomic.Pointer[[]deviceKeys]
+	// registering guards changes to devices. Those can take seconds, so no connection may need it to borrow the region.
+	registering sync.Mutex
 
-	mu        sync.Mutex // guards borrowers, parts, onIdle and changes to devices
+	mu        sync.Mutex // guards borrowers, parts, revoked and onIdle
 	borrowers map[Borrower]struct{}
 	parts     map[*Region]struct{}
 	revoked   bool

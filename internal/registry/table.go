@@ -29,7 +29,7 @@ type Table struct {
 	regions map[ID]*Region // parts too; nil once closed
 }
 
-// NewTable returns a table whose host regions are registered with devices as they
+// NewTable returns a table whose regions are registered with devices as they
 // are made, so that a locked-memory limit shows at once.
 func NewTable(devices ...mr.Registrar) *Table {
 	t := &Table{owner: Owner(randomWord()), devices: devices, regions: map[ID]*Region{}}
@@ -113,11 +113,9 @@ func (t *Table) add(r *Region) (*Region, error) {
 	if err := t.enter(r); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
-	if r.memory.GPU != nil { // has a staged path, so a device may refuse it
-		return r, nil
-	}
 	for _, device := range t.devices {
-		if err := r.registerOn(device).err; err != nil {
+		// GPU memory has a staged path, so a device may refuse it.
+		if err := r.registerOn(device).err; err != nil && r.memory.GPU == nil {
 			return nil, errors.Join(err, r.Close())
 		}
 	}
@@ -207,7 +205,9 @@ func (t *Table) all() []*Region {
 // Forget closes every region's registration with a device that is about to go away.
 func (t *Table) Forget(device mr.Registrar) (err error) {
 	for _, r := range t.all() {
-		err = errors.Join(err, r.deregister(func(d mr.Registrar) bool { return d == device }))
+		if r.keysOn(device) != nil {
+			err = errors.Join(err, r.deregister(func(d mr.Registrar) bool { return d == device }))
+		}
 	}
 	return err
 }

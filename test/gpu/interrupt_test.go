@@ -7,6 +7,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"net"
+	"syscall"
 	"testing"
 	"time"
 
@@ -187,7 +188,9 @@ func TestFailedCopyIsNeverASuccess(t *testing.T) {
 			local, remote := p.here(onGPU, room, 1), p.there(onHost, room, 0)
 			double.FailEvents.Set(true)
 			defer double.FailEvents.Set(false)
-			assert.ErrorContains(t, p.Conn.PutSpan(p.Ctx, remote.Handle, local), "copy from GPU 0")
+			err := p.Conn.PutSpan(p.Ctx, remote.Handle, local)
+			assert.ErrorContains(t, err, "copy from GPU 0")
+			assert.NotErrorIs(t, err, endpoint.ErrPeerLost)
 			p.holdsThere(remote, make([]byte, room))
 		})
 	})
@@ -197,5 +200,40 @@ func TestFailedCopyIsNeverASuccess(t *testing.T) {
 			switchingOn.On(p.peer, double.FailEvents)
 			assert.ErrorIs(t, p.Conn.Put(p.Ctx, remote.Handle, pattern(1, 8)), endpoint.ErrPeerLost)
 		})
+	})
+}
+
+func TestAtomicOnASlowGPUHoldsUpNothingElse(t *testing.T) {
+	double.Need(t)
+	eachTransport(t, func(t *testing.T, p *pair) {
+		word, other := p.there(onGPU, 8, 0), p.there(onHost, 8, 1)
+		switchingOn.On(p.peer, double.Stall)
+		ctx, cancel := context.WithTimeout(p.Ctx, 20*time.Millisecond)
+		defer cancel()
+		_, err := p.Conn.FetchAdd(ctx, word.Handle, 1)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		got := make([]byte, 8)
+		require.NoError(t, p.Conn.Get(p.Ctx, got, other.Handle))
+		assert.Equal(t, pattern(1, 8), got)
+
+		put := make(chan error, 1)
+		go func() { put <- p.Conn.Put(p.Ctx, word.Handle, pattern(2, 8)) }()
+		time.Sleep(10 * time.Millisecond)
+		switchingOff.On(p.peer, double.Stall)
+		require.NoError(t, <-put)
+		p.holdsThere(word, pattern(2, 8)) // the cancelled atomic came first
+	})
+}
+
+func TestFailedAtomicLeavesTheConnection(t *testing.T) {
+	double.Need(t)
+	eachTransport(t, func(t *testing.T, p *pair) {
+		word, other := p.there(onGPU, 8, 0), p.there(onHost, 8, 0)
+		switchingOn.On(p.peer, double.FailEvents)
+		_, err := p.Conn.FetchAdd(p.Ctx, word.Handle, 1)
+		assert.ErrorIs(t, err, syscall.EIO)
+		assert.NotErrorIs(t, err, endpoint.ErrPeerLost)
+		_, err = p.Conn.FetchAdd(p.Ctx, other.Handle, 1)
+		assert.NoError(t, err)
 	})
 }

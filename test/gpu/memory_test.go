@@ -166,7 +166,12 @@ func TestMissingDriver(t *testing.T) {
 	}
 }
 
-type card struct{ mr.Registrar }
+// A card refuses all memory.
+type card struct{}
+
+func (card) RegisterMemory(mr.Memory, mr.Access) (mr.Registration, error) {
+	return nil, errors.ErrUnsupported
+}
 
 func TestDMABufIsExportedForACardAndClosed(t *testing.T) {
 	start, err := newFramework(t).Alloc(4 << 20)

@@ -139,7 +139,8 @@ var (
 		require.NoError(s, s.Conn.Send(s.Ctx, nil))
 		require.ErrorIs(s, <-failure, mr.ErrAccess)
 	})
-	switchingOn = harness.NewProc(func(s *harness.Side, v double.Variable) {
+	switchingOff = harness.NewProc(func(_ *harness.Side, v double.Variable) { v.Set(false) })
+	switchingOn  = harness.NewProc(func(s *harness.Side, v double.Variable) {
 		v.Set(true)
 		s.Cleanup(func() { v.Set(false) })
 	})

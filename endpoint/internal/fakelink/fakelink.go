@@ -15,9 +15,10 @@ import (
 
 // Shapes has the limits of each kind of link, by name. Those that reset also reclaim and retract.
 var Shapes = map[string]driver.Limits{
-	"ring":   {Frame: driver.MinFrame, Window: 64 << 10, InMemory: true},
-	"card":   {Frame: 16 << 10, MinTail: 8 << 10, MaxTail: 256 << 10, Window: 1 << 20},
-	"socket": {Frame: 80 << 10, MinTail: 8 << 10, MaxTail: 256 << 10, Window: 1 << 20, Resets: true},
+	"ring":      {Frame: driver.MinFrame, Window: 64 << 10, InMemory: true},
+	"card":      {Frame: 16 << 10, MinTail: 8 << 10, MaxTail: 256 << 10, Window: 1 << 20},
+	"pipelined": {Frame: 16 << 10, MinTail: 8 << 10, MaxTail: 256 << 10, Window: 1 << 20, Landings: 4},
+	"socket":    {Frame: 80 << 10, MinTail: 8 << 10, MaxTail: 256 << 10, Window: 1 << 20, Resets: true},
 }
 
 // depth is how many frames the far end holds, and how many more the near end does unless it is in memory.
@@ -32,8 +33,7 @@ type End struct {
 	room             []byte
 	refused          bool
 	pending, inbound []packet
-	tail             []byte // where the first of inbound is landing
-	landed           int
+	landing          []landing
 	status           driver.Status
 	waker            *waker.Waker
 	frozen, closed   bool
@@ -46,6 +46,12 @@ type Counts struct{ Polls, Arms, Frames, Flushes int }
 type packet struct {
 	frame, tail []byte
 	lent        bool
+}
+
+// A landing is a tail whose frame has been released.
+type landing struct {
+	to, from []byte
+	done     int
 }
 
 // New returns the two ends of a link.
@@ -131,7 +137,7 @@ func (e *End) Commit(size int, tail driver.Buffer) {
 }
 
 func (e *End) send() (sent bool) {
-	for ; len(e.pending) > 0 && (len(e.peer.inbound) < depth || e.limits.InMemory); sent = true {
+	for ; len(e.pending) > 0 && (!e.peer.isFull() || e.limits.InMemory); sent = true {
 		p := e.pending[0]
 		e.pending = e.pending[1:]
 		e.peer.inbound = append(e.peer.inbound, packet{frame: slices.Clone(p.frame), tail: slices.Clone(p.tail)})
@@ -165,28 +171,35 @@ func (e *End) Poll() (status driver.Status) {
 		return driver.Status{}
 	}
 	sent := e.send()
-	if e.tail != nil {
-		e.landed += copy(e.tail[e.landed:min(e.landed+len(e.tail)/2+1, len(e.tail))], e.inbound[0].tail[e.landed:])
-		if e.status.Moved = true; e.landed == len(e.tail) {
-			e.tail, e.landed, e.status.TailsLanded = nil, 0, 1
-			e.pop()
+	if len(e.landing) > 0 {
+		l := &e.landing[0]
+		l.done += copy(l.to[l.done:min(l.done+len(l.to)/2+1, len(l.to))], l.from[l.done:])
+		if e.status.Moved = true; l.done == len(l.to) {
+			e.landing = e.landing[1:]
+			e.status.TailsLanded++
+			e.madeRoom()
 		}
 	}
-	if status, e.status = e.status, (driver.Status{}); e.peer.closed && len(e.inbound) == 0 {
+	if status, e.status = e.status, (driver.Status{}); e.peer.closed && e.holds() == 0 {
 		status.Err = io.EOF
 	}
 	status.Moved = status.Moved || sent || e.next() != nil
 	return status
 }
 
-func (e *End) pop() {
-	if e.inbound = e.inbound[1:]; e.peer.refused || len(e.peer.pending) > 0 {
+// holds counts the frames that e has taken, and that are unread or whose tails are landing.
+func (e *End) holds() int { return len(e.inbound) + len(e.landing) }
+
+func (e *End) isFull() bool { return e.holds() >= depth+e.limits.Landings }
+
+func (e *End) madeRoom() {
+	if e.peer.refused || len(e.peer.pending) > 0 {
 		e.peer.notify()
 	}
 }
 
 func (e *End) next() []byte {
-	if len(e.inbound) == 0 || e.tail != nil || e.frozen {
+	if len(e.inbound) == 0 || len(e.landing) >= max(e.limits.Landings, 1) || e.frozen {
 		return nil
 	}
 	return e.inbound[0].frame
@@ -201,19 +214,22 @@ func (e *End) Next() []byte {
 // Release implements [driver.Link].
 func (e *End) Release(tail driver.Buffer) {
 	defer e.lock()()
-	clear(e.inbound[0].frame)
-	if e.tail = tail.Bytes(); len(e.inbound[0].tail) != tail.Len() { // an injected frame has announced one
-		e.inbound[0].tail = make([]byte, tail.Len())
+	p := e.inbound[0]
+	clear(p.frame)
+	if e.inbound = e.inbound[1:]; tail.Len() == 0 {
+		e.madeRoom()
+		return
 	}
-	if e.tail == nil {
-		e.pop()
+	if len(p.tail) != tail.Len() { // an injected frame has announced one
+		p.tail = make([]byte, tail.Len())
 	}
+	e.landing = append(e.landing, landing{to: tail.Bytes(), from: p.tail})
 }
 
 // Arm implements [driver.Link].
 func (e *End) Arm(w *waker.Waker) bool {
 	defer e.lock()()
-	if !e.frozen && (e.status != driver.Status{} || len(e.inbound) > 0 || e.peer.closed || e.refused && e.hasRoom()) {
+	if !e.frozen && (e.status != driver.Status{} || e.holds() > 0 || e.peer.closed || e.refused && e.hasRoom()) {
 		e.refused = e.refused && !e.hasRoom()
 		return false
 	}
@@ -228,7 +244,7 @@ func (e *End) Rest() {}
 // Close implements [driver.Link].
 func (e *End) Close() error {
 	defer e.lock()()
-	e.closed, e.pending, e.tail, e.waker = true, nil, nil, nil
+	e.closed, e.pending, e.landing, e.waker = true, nil, nil, nil
 	e.peer.notify()
 	return nil
 }
@@ -245,8 +261,8 @@ func (s socket) ReclaimTails() {
 
 func (s socket) MoveTail(to driver.Buffer) {
 	defer s.lock()()
-	if s.tail != nil {
-		s.tail = to.Bytes()
+	if len(s.landing) > 0 {
+		s.landing[0].to = to.Bytes()
 	}
 }
 

@@ -240,6 +240,20 @@ func (h *host) Evict() {
 	h.proto.Evict()
 }
 
+func (h *host) Background(work, done func()) {
+	c := (*Conn)(h)
+	go func() {
+		work()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !c.proto.Ended() {
+			done()
+			c.disarm()
+			c.settle()
+		}
+	}()
+}
+
 func (h *host) Ended() {
 	c := (*Conn)(h)
 	c.unparkAll()

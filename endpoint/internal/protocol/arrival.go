@@ -1,46 +1,61 @@
 package protocol
 
 import (
+	"cmp"
+
 	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/stage"
 	"github.com/weft/weft/endpoint/internal/wire"
 )
 
-// An arrival is a message between its Begin and its last More, or a part of the stream that comes as a
-// tail. It lands in the buffer of a receive that was waiting for it, or else in a message for the inbox.
-type arrival struct {
-	class        wire.Kind
-	tag          uint64
-	size, filled int // size is zero between messages
-	op           *Op
-	message      *message
+// arrivals are the messages that have begun to come and are not yet delivered, which they are in order.
+// There are several only on a link that lands several tails at once.
+type arrivals struct {
+	arriving ring.Ring[arrival]
+	lacking  int // bytes of the newest that no More has brought yet
+	untaken  int // those with no receive
 }
+
+// An arrival lands in the buffer of a receive that was waiting for it, or else in a message for the inbox.
+type arrival struct {
+	class   wire.Kind
+	tag     uint64
+	size    int
+	landing int // its tails that have not landed
+	op      *Op
+	message *message
+}
+
+// maxBehind bounds the small messages, and the small puts, that queue behind a tail.
+const maxBehind = 256
 
 // taker returns the receive that a new message can be written to directly, if any.
 func (c *Conn) taker(class wire.Kind, tag uint64, size int) *Op {
 	o := c.waiting[class].find(tag)
-	if o == nil || size > o.dst.Len() || o.dst.OnGPU() || class == wire.Tagged && len(c.unwanted) > 0 && c.unwanted[tag] > 0 {
+	if o == nil || size > o.dst.Len() || class == wire.Tagged && len(c.unwanted) > 0 && c.unwanted[tag] > 0 {
+		return nil
+	}
+	if o.dst.OnGPU() && !c.goesDirectly(o.dst.Slice(0, size)) {
 		return nil
 	}
 	return o
 }
 
 func (c *Conn) onMessage(r *wire.Record, tag uint64) error {
-	if r.Tail {
-		if err := c.onBegin(uint64(r.Kind), tag, uint64(r.Size)); err != nil {
-			return err
-		}
-		return c.onMore(r)
-	}
 	if r.Kind == wire.Stream && r.Size == 0 {
 		return violation("an empty part of the stream")
+	}
+	if r.Tail || c.arriving.Len() > 0 {
+		return c.onQueuedMessage(r, tag)
 	}
 	if err := c.charge(r.Size); err != nil {
 		return err
 	}
 	if r.Void {
 		c.refund(r.Size)
-	} else if o := c.taker(r.Kind, tag, r.Size); o != nil {
+	} else if o := c.taker(r.Kind, tag, r.Size); o != nil && !o.dst.OnGPU() {
 		c.delivered(o, tag, copy(o.dst.Bytes(), r.Payload))
 	} else {
 		m := newMessage(r.Size)
@@ -49,6 +64,17 @@ func (c *Conn) onMessage(r *wire.Record, tag uint64) error {
 		c.store(m)
 	}
 	return nil
+}
+
+// onQueuedMessage takes a whole message that is a tail, or that comes behind one.
+func (c *Conn) onQueuedMessage(r *wire.Record, tag uint64) error {
+	if r.Void {
+		return violation("a void message where none can be")
+	}
+	if err := c.admit(r.Kind, tag, r.Size); err != nil || c.stalled {
+		return err
+	}
+	return c.fill(r)
 }
 
 func (c *Conn) delivered(o *Op, tag uint64, size int) {
@@ -65,95 +91,164 @@ func classOf(class, tag uint64) (wire.Kind, error) {
 	return wire.Kind(class), nil
 }
 
-func (c *Conn) onBegin(rawClass, tag, rawSize uint64) error {
+func (c *Conn) onBegin(rawClass, tag, size uint64) error {
 	class, err := classOf(rawClass, tag)
 	if err != nil {
 		return err
 	}
-	if rawSize == 0 || rawSize > eagerSize {
-		return violation("an eager message of %d bytes", rawSize)
+	if size == 0 || size > eagerSize {
+		return violation("an eager message of %d bytes", size)
 	}
-	size := int(rawSize)
+	return c.admit(class, tag, int(size))
+}
+
+// admit adds an arrival, or sets stalled if that has to wait for those ahead.
+func (c *Conn) admit(class wire.Kind, tag uint64, size int) error {
+	var o *Op
+	if c.arriving.Len() == 0 || c.waiting[class].count > c.untaken { // else those ahead may need them all
+		o = c.taker(class, tag, size)
+	}
+	// A receiver that takes one message at a time will be back for this one, which saves a copy.
+	if (o == nil && c.asTail(size) || c.arriving.Len() >= maxBehind) && c.lacking == 0 && c.awaitsArrivals() {
+		return nil
+	}
 	if err := c.charge(size); err != nil {
 		return err
 	}
-	c.arrival = arrival{class: class, tag: tag, size: size}
-	if o := c.taker(class, tag, size); o != nil {
+	a := arrival{class: class, tag: tag, size: size, op: o}
+	if o != nil {
 		c.waiting[class].remove(o)
 		o.pending++
-		c.arrival.op = o
+		c.pinSlice(o.dst.Slice(0, size))
 	} else {
-		c.arrival.message = newMessage(size)
+		a.message = newMessage(size)
+		c.untaken++
 	}
+	c.arriving.Push(a)
+	c.lacking = size
 	return nil
 }
 
+// awaitsArrivals is awaitsTails for a record that must not overtake a message.
+func (c *Conn) awaitsArrivals() bool { return c.arriving.Len() > 0 && c.awaitsTails() }
+
+func (c *Conn) newestArrival() *arrival { return c.arriving.At(c.arriving.Len() - 1) }
+
+func (a *arrival) destination() driver.Buffer {
+	if a.op != nil {
+		return a.op.dst
+	}
+	return driver.Host(a.message.data, nil)
+}
+
 func (c *Conn) onMore(r *wire.Record) error {
-	a := &c.arrival
-	if r.Size == 0 || r.Size > a.size-a.filled {
-		return violation("%d bytes more of a message that lacks %d", r.Size, a.size-a.filled)
+	if r.Size == 0 || r.Size > c.lacking {
+		return violation("%d bytes more of a message that lacks %d", r.Size, c.lacking)
 	}
 	if r.Void {
 		return c.onAbort()
 	}
-	var dst driver.Buffer
-	if a.op != nil {
-		dst = a.op.dst
-	} else {
-		dst = driver.Host(a.message.data, nil)
+	return c.fill(r)
+}
+
+// fill adds r's payload to the newest arrival.
+func (c *Conn) fill(r *wire.Record) error {
+	a := c.newestArrival()
+	room := a.destination().Slice(a.size-c.lacking, r.Size)
+	if r.Tail {
+		a.landing++
+	} else if room.OnGPU() {
+		return violation("%d bytes of a large message that are no tail", r.Size)
 	}
-	c.land(r, dst.Slice(a.filled, r.Size), landing{kind: wire.More, size: r.Size})
+	c.lacking -= r.Size
+	c.land(r, room, landing{kind: wire.More, size: r.Size})
 	return nil
 }
 
-func (c *Conn) moreLanded(size int) {
-	a := &c.arrival
-	if a.filled += size; a.filled < a.size {
-		if o := a.op; o != nil && o.stopCause != nil && c.divertArrival() {
+// deliverArrivals delivers the oldest ones that are whole.
+func (c *Conn) deliverArrivals() {
+	for c.arriving.Len() > 0 && c.arriving.At(0).landing == 0 {
+		a := c.arriving.At(0)
+		o := a.op
+		if c.arriving.Len() == 1 && c.lacking > 0 {
+			if o != nil && o.stopCause != nil && c.divert(a) {
+				c.advance(o)
+			}
+			return
+		}
+		// An older message for o is stored if that one's own receive was cancelled, or came too late.
+		if o != nil && c.inbox.oldest[o.class] != nil && c.inbox.find(o.class, o.tag, o.ignore) != nil && c.divert(a) {
 			c.advance(o)
 		}
-		return
-	}
-	whole := *a
-	*a = arrival{}
-	if whole.op != nil {
-		c.delivered(whole.op, whole.tag, whole.size)
-	} else {
+		whole := c.arriving.Pop()
+		if whole.op != nil {
+			c.delivered(whole.op, whole.tag, whole.size)
+			continue
+		}
+		c.untaken--
 		whole.message.class, whole.message.tag = whole.class, whole.tag
 		c.store(whole.message)
 	}
 }
 
-// divertArrival frees the buffer of a receive that was stopped, and keeps its message for
-// the next. It reports false while a link that cannot move a tail is writing to that buffer.
-func (c *Conn) divertArrival() bool {
-	landing := 0
-	if c.tail.kind == wire.More {
-		if landing = c.tail.size; c.reclaimer == nil {
-			return false
+// arrivalOf returns the one that is landing in the buffer of o, or nil.
+func (c *Conn) arrivalOf(o *Op) *arrival {
+	for i := range c.arriving.Len() {
+		if a := c.arriving.At(i); a.op == o {
+			return a
 		}
 	}
-	a := &c.arrival
-	a.message = newMessage(a.size)
-	bulk.Copy(a.message.data, a.op.dst.Bytes()[:a.filled+landing])
-	if landing > 0 {
-		c.moveTail(driver.Host(a.message.data[a.filled:][:landing], nil))
+	return nil
+}
+
+// divert frees the buffer of a's receive, and keeps the message for the next. It reports false while
+// a link that cannot move a tail is writing to that buffer.
+func (c *Conn) divert(a *arrival) bool {
+	if a.landing > 0 && c.reclaimer == nil {
+		return false
+	}
+	filled := a.size
+	if a == c.newestArrival() {
+		filled -= c.lacking
+	}
+	kept := newMessage(a.size)
+	if !c.copyToHost(kept.data, a.op.dst.Slice(0, filled)) {
+		return false
+	}
+	if a.message = kept; a.landing > 0 {
+		c.moveTail(driver.Host(a.message.data[filled-c.tails.At(0).size:filled], nil))
 	}
 	a.op.pending--
 	a.op = nil
+	c.untaken++
 	return true
 }
 
+// copyToHost copies what has arrived in a receive's buffer of either kind. A failure ends the connection in the next poll.
+func (c *Conn) copyToHost(dst []byte, src driver.Buffer) (ok bool) {
+	if !src.OnGPU() {
+		bulk.Copy(dst, src.Bytes())
+		return true
+	}
+	err := stage.Read(dst[:src.Len()], src)
+	c.fault = cmp.Or(c.fault, asGPUFailure(err))
+	return err == nil
+}
+
 func (c *Conn) onAbort() error {
-	a := c.arrival
-	if a.size == 0 {
+	if c.lacking == 0 {
 		return violation("it aborted a message that it had not begun")
 	}
-	c.arrival = arrival{}
+	if c.awaitsTails() {
+		return nil
+	}
+	a := c.arriving.Pop()
+	c.lacking = 0
 	c.refund(a.size)
 	if a.op != nil {
 		c.release(a.op)
 	} else {
+		c.untaken--
 		a.message.recycle()
 	}
 	return nil

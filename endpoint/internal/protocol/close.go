@@ -113,8 +113,11 @@ func (c *Conn) onFinAck() error {
 }
 
 func (c *Conn) onBye() error {
-	if c.arrival.size > 0 {
+	if c.lacking > 0 {
 		return violation("it left in the middle of a message")
+	}
+	if c.awaitsTails() {
+		return nil
 	}
 	return errBye
 }
@@ -123,6 +126,10 @@ func (c *Conn) onBye() error {
 func (c *Conn) conclude(err error) {
 	if drainErr := c.drainScatter(); drainErr != nil {
 		err = drainErr
+	}
+	if errors.Is(err, errGPU) {
+		c.end(err)
+		return
 	}
 	if !errors.Is(err, errBye) {
 		c.Lose(err)

@@ -4,8 +4,8 @@
 //
 // A call that cannot finish at once becomes an [Op] (op.go), which later polls complete (poll.go). Outgoing
 // records are packed into frames (output.go), and incoming ones are dispatched (input.go) to the code for
-// messages (send.go, recv.go, arrival.go, offer.go, credit.go) or for one-sided work (transfer.go,
-// native.go and mapped.go at the initiator, serve.go at the target, payload.go and source.go for the bytes of both).
+// messages (send.go, recv.go, arrival.go, offer.go, credit.go) or for one-sided work (transfer.go, native.go and
+// mapped.go at the initiator, serve.go and atomic.go at the target). payload.go, source.go and pin.go serve the bytes of all.
 package protocol
 
 import (
@@ -16,6 +16,7 @@ import (
 	"slices"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
 	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 )
@@ -44,6 +45,9 @@ type Config struct {
 // A Host runs a connection. Regions call it from any goroutine, and it passes their calls on in turn.
 type Host interface {
 	registry.Borrower
+	// Background runs work, which may take long, beside the connection's calls. It then calls done in turn
+	// with those, unless the connection has ended.
+	Background(work, done func())
 	// Ended is called once, from inside another call, after the link has been closed.
 	Ended()
 }
@@ -56,6 +60,7 @@ type Conn struct {
 	reclaimer driver.Reclaimer // nil if the link is none
 	retractor driver.Retractor // likewise
 	gauged    driver.Gauged    // likewise
+	pipelined bool             // it lands several tails at once, and any large payload can be cut into tails alone
 
 	sendErr error // why nothing more can be started
 	recvErr error // why no more messages will arrive
@@ -65,13 +70,16 @@ type Conn struct {
 	input
 	sender
 	receiver
+	arrivals
 	credit
 	offers
 	initiator
 	native
 	mapping
 	target
+	atomicTarget
 	payloads
+	pins
 	closer
 	liveness
 	stats             Stats
@@ -87,6 +95,10 @@ func (c *Conn) Init(config Config) {
 	c.reclaimer, _ = c.link.(driver.Reclaimer)
 	c.retractor, _ = c.link.(driver.Retractor)
 	c.gauged, _ = c.link.(driver.Gauged)
+	c.pipelined = c.limits.Landings > 1 && c.limits.MaxTail >= 2*c.limits.MinTail
+	if link, ok := c.link.(driver.Pinning); ok && len(link.Pinners()) > 0 && (c.oneSided != nil || c.limits.MinTail > 0) {
+		c.pinning, c.pinners = link, link.Pinners()
+	}
 }
 
 // Ended reports whether the link has been closed.
@@ -117,6 +129,7 @@ func (c *Conn) end(cause error) {
 	c.closeErr, c.mapping = c.link.Close(), mapping{}
 	c.link, c.config.Link, c.oneSided, c.reclaimer, c.retractor, c.gauged = nil, nil, nil, nil, nil, nil
 	c.closeStages()
+	c.onGPU.Wait()
 
 	c.cause = cause
 	if c.sendErr == nil {
@@ -139,7 +152,7 @@ func (c *Conn) end(cause error) {
 		c.finish(o)
 	}
 	c.output, c.input, c.initiator, c.native, c.payloads = output{}, input{}, initiator{}, native{}, payloads{}
-	c.arrival, c.finOwed = arrival{}, false
+	c.arrivals, c.pins, c.unanswered, c.finOwed = arrivals{}, pins{}, ring.Ring[peerAtomic]{}, false
 	c.config.Host.Ended()
 }
 

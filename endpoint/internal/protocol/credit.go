@@ -75,7 +75,7 @@ func (c *Conn) charge(size int) error {
 	if c.received += cost(size); c.received > c.granted {
 		return violation("it sent more than its credit")
 	}
-	if c.arrival.size > 0 || c.peerClosing {
+	if c.lacking > 0 || c.peerClosing {
 		return violation("a message where none can be")
 	}
 	return nil

@@ -24,7 +24,7 @@ func FuzzFrames(f *testing.F) {
 		copy(all[:], args)
 		return wire.Append(nil, kind, &all, []byte(payload))
 	}
-	for kind := wire.Untagged; kind <= wire.PutFrom; kind++ {
+	for kind := wire.Untagged; kind <= wire.Fence; kind++ {
 		f.Add(record(kind, "", 1, 0, 8, 1), record(kind, "", marker, 8, 8, 2))
 	}
 	f.Add(record(wire.Put, "12345678", marker, 60), record(wire.Put, "12345678", marker, 1<<64-4))
@@ -34,7 +34,7 @@ func FuzzFrames(f *testing.F) {
 
 	large := make([]byte, eagerSize+1)
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		p := connect(t, "socket")
+		p := connect(t, [...]string{"socket", "pipelined"}[len(second)/2%2])
 		memory := make([]byte, 4*64)
 		_, mine := p.a.expose(t, memory[64:128])
 		_, theirs := p.b.expose(t, make([]byte, 64))

@@ -13,7 +13,9 @@ type input struct {
 	current wire.Record
 	unread  bool  // reading stopped before the link was empty
 	fault   error // arose outside a poll, and ends the connection in the next
-	stalled bool  // the next record needs staging room, and there is none
+	stalled bool  // the next record waits for a GPU: for staging room, or for an atomic
+	// behindTails means that it waits for the link instead, so that there is nothing to read until that has moved.
+	behindTails bool
 }
 
 const (
@@ -25,7 +27,7 @@ const (
 
 // read handles the records that have arrived, and reports whether there were any.
 func (c *Conn) read(until *Op) (read bool, err error) {
-	c.unread, c.stalled = true, false
+	c.unread, c.stalled, c.behindTails = true, false, false
 	for budget := readBudget; budget > 0 && (until == nil || !until.done); read = true {
 		if c.rest == nil && !c.nextFrame() {
 			c.unread = false
@@ -43,10 +45,16 @@ func (c *Conn) read(until *Op) (read bool, err error) {
 			return read, err
 		}
 		if c.stalled {
+			c.unread, c.stalled = !c.behindTails, !c.behindTails
 			break
 		}
 		budget -= wire.MaxHead + r.Size
-		c.skipTo(rest, c.tail.room)
+		if r.Tail {
+			c.skipTo(rest, c.nextTail)
+			c.nextTail, c.unflushed = driver.Buffer{}, c.unflushed || c.pipelined // the sender waits to hear of it
+		} else {
+			c.skipTo(rest, driver.Buffer{})
+		}
 	}
 	if c.unread && c.rest == nil && c.link.Next() == nil {
 		c.unread = false
@@ -121,7 +129,9 @@ func (c *Conn) handle(r *wire.Record) error {
 	case wire.Withdraw:
 		c.onWithdraw(a[0])
 	case wire.StreamEnd:
-		c.onStreamEnd()
+		if !c.awaitsArrivals() {
+			c.onStreamEnd()
+		}
 	case wire.Credit:
 		c.limit, c.confirmed = max(c.limit, a[0]), a[1]
 	case wire.Ping:
@@ -139,6 +149,8 @@ func (c *Conn) handle(r *wire.Record) error {
 		c.onSource(a[0], a[1], a[2])
 	case wire.PutFrom:
 		return c.onPutFrom(r)
+	case wire.Fence:
+		c.awaitsTails()
 	case wire.PutRefused:
 		return c.onPutRefused(a[0], refusal(a[1]))
 	case wire.PutsDone:
@@ -160,7 +172,9 @@ func (c *Conn) handle(r *wire.Record) error {
 	case wire.Revoked:
 		c.onRevoked(a[0])
 	case wire.Fin:
-		c.onFin()
+		if !c.awaitsArrivals() {
+			c.onFin()
+		}
 	case wire.FinAck:
 		return c.onFinAck()
 	case wire.Bye:

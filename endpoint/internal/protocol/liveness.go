@@ -102,7 +102,7 @@ func (c *Conn) answerPing() {
 		return
 	}
 	c.pongOwed, c.pongLate = false, false
-	followed := c.received != c.pingedAt || c.arrival.size > 0 || c.retractor != nil && len(c.retractor.Partial()) > 0
+	followed := c.received != c.pingedAt || c.arriving.Len() > 0 || c.retractor != nil && len(c.retractor.Partial()) > 0
 	if c.limits.Resets && followed && c.passedAt != c.frames+1 {
 		c.passedAt = c.frames + 1
 		return
@@ -117,7 +117,7 @@ func (c *Conn) restIfIdle() {
 		c.idleSince, c.rested = activity, false
 		return
 	}
-	if c.rested || c.HasOutput() || c.rest != nil || c.loans.Len()+c.settling.Len() > 0 || c.tail.kind != 0 {
+	if c.rested || c.HasOutput() || c.rest != nil || c.loans.Len()+c.settling.Len()+c.tails.Len() > 0 {
 		return
 	}
 	c.rested = true
@@ -125,6 +125,8 @@ func (c *Conn) restIfIdle() {
 	c.outgoing.Shrink()
 	c.puts.Shrink()
 	c.gets.Shrink()
+	c.tails.Shrink()
+	c.arriving.Shrink()
 	c.inbox.rest()
 	for class := range c.waiting {
 		c.waiting[class].rest()

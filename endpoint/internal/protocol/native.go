@@ -21,7 +21,7 @@ type native struct {
 	leases    map[uint64]*lease
 	lastLease *lease
 	kept      int           // leases at the last pruning
-	unleased  list.List[Op] // ops whose next piece waits for keys
+	unleased  list.List[Op] // ops whose next piece waits for keys, or for a registration
 
 	transfers []driver.Transfer // not yet taken by the link
 	posted    bool              // some have been since it was last polled or armed
@@ -55,10 +55,27 @@ func (c *Conn) suitsCard(p *piece) bool {
 		size > 0 && (p.local.Region != nil || size >= worthRegistering)
 }
 
-// covers reports whether the card may do p. What it would refuse is left to the owner's CPU,
-// whose refusal does not break the connection.
-func (l *lease) covers(p *piece) bool {
-	return l.keys != nil && !l.revoked && inside(p.offset, uint64(p.local.Len()), l.size) && l.access.Allows(rightFor(p.kind))
+// readsOffer reports whether p is the pull of a message that this side's card may read.
+func (c *Conn) readsOffer(o *Op, p *piece) bool {
+	return p.kind == wire.Pull && o.claim.offer.source.region != 0 && c.oneSided.Native()&driver.Get != 0 &&
+		(!p.local.OnGPU() || c.reachesGPU(p.local))
+}
+
+// cardLease returns the lease under which the card may do p, or is being asked, and where in that region p lies. What the
+// card would refuse gets none and is left to the owner's CPU, whose refusal does not break the connection.
+func (c *Conn) cardLease(o *Op, p *piece) (_ *lease, offset uint64) {
+	region, offset, right := p.region, p.offset, rightFor(p.kind)
+	if !c.suitsCard(p) {
+		if !c.readsOffer(o, p) {
+			return nil, 0
+		}
+		region, offset, right = o.claim.offer.source.region, o.claim.offer.source.offset, mr.RemoteRead
+	}
+	l := c.leaseOf(region)
+	if l.asking || l.keys != nil && !l.revoked && inside(offset, uint64(p.local.Len()), l.size) && l.access.Allows(right) {
+		return l, offset
+	}
+	return nil, 0
 }
 
 func (c *Conn) leaseOf(region uint64) *lease {
@@ -85,6 +102,9 @@ func (c *Conn) onLease(region uint64) {
 	var exposed []byte
 	args := wire.Args{region}
 	if g := c.grantOf(registry.ID(region)); g != nil {
+		if c.owesKeys(g) {
+			return
+		}
 		if exposed = c.expose(g); exposed != nil {
 			args = wire.Args{region, uint64(g.whole.Len()), uint64(g.access)}
 		}
@@ -120,11 +140,15 @@ func (c *Conn) onKeys(region, size uint64, access mr.Access, exposed []byte) (er
 			return violation("%w", err)
 		}
 	}
+	c.resumeUnleased()
+	return nil
+}
+
+func (c *Conn) resumeUnleased() {
 	for o := range c.unleased.All {
 		o.inLane.Unlink()
 		o.lane.ops.PushBack(&o.inLane, o)
 	}
-	return nil
 }
 
 func (c *Conn) onRevoke(region uint64) {
@@ -163,7 +187,7 @@ func (c *Conn) pruneLeases() {
 	c.lastLease, c.kept = nil, len(c.leases)
 }
 
-func (c *Conn) queueTransfer(seg *segment, l *lease) {
+func (c *Conn) queueTransfer(seg *segment, l *lease, offset uint64) {
 	id := uint32(len(c.flights))
 	if last := len(c.freeIDs) - 1; last >= 0 {
 		id, c.freeIDs = c.freeIDs[last], c.freeIDs[:last]
@@ -173,7 +197,7 @@ func (c *Conn) queueTransfer(seg *segment, l *lease) {
 	f := &c.flights[id]
 	f.segment, f.lease = *seg, l
 	l.flights++
-	c.transfers = append(c.transfers, driver.Transfer{Local: seg.local, Keys: l.keys, Offset: seg.offset, ID: id, Put: seg.kind == wire.Put})
+	c.transfers = append(c.transfers, driver.Transfer{Local: seg.local, Keys: l.keys, Offset: offset, ID: id, Put: seg.kind == wire.Put})
 }
 
 func (c *Conn) postTransfers() {
@@ -210,9 +234,7 @@ func (c *Conn) countTransfer(seg *segment) {
 	} else {
 		c.bytesIn += size
 	}
-	if seg.local.OnGPU() {
-		c.stats.GPUDirect += size
-	}
+	c.countDirect(seg.local)
 }
 
 // redo has the peer's CPU serve a segment that the card declined, or whose source it could not map.

@@ -10,13 +10,16 @@ import (
 	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/list"
-	"github.com/weft/weft/endpoint/internal/stage"
 	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/mr"
 )
 
 // offers are the large messages, which stay in the sender's buffer until a receiver pulls them.
 // Either side can give up without the other's answer. The sender is done once the last byte has been
 // sent, so a receiver that gives up after asking for that must fetch the message into the inbox.
+//
+// If the message lies in a region that grants RemoteRead, the receiver's card reads it instead. The sender
+// cannot see that, and may have been cancelled meanwhile. So an empty Pull follows, which stands for the last byte.
 type offers struct {
 	// As a sender.
 	lastOffer uint64
@@ -36,6 +39,8 @@ type offer struct {
 	id         uint64
 	size       int
 	source     source
+	readable   bool // the sender waits for an empty Pull
+	confirming bool // that has been sent
 	inUnpulled list.Node[message]
 	puller     *Op // a receive, or a fetch
 	follower   *Op // a receive that waits for the fetch
@@ -44,7 +49,7 @@ type offer struct {
 var spareOffers = sync.Pool{New: func() any { return &message{offer: new(offer)} }}
 
 func (c *Conn) makeOffer(o *Op, m *send) bool {
-	if !c.affords(0) {
+	if o.unpinned = c.pinning != nil && c.awaitsPin(o, m.local); o.unpinned || !c.affords(0) {
 		return false
 	}
 	c.spent += cost(0)
@@ -54,11 +59,19 @@ func (c *Conn) makeOffer(o *Op, m *send) bool {
 	}
 	c.offering[c.lastOffer], o.offer = o, c.lastOffer
 	o.pending++
-	if !m.private && c.grantOfSource(m.local) != nil {
+	if o.readable = !m.private && c.mayBeRead(o, m.local); o.readable || !m.private && c.grantOfSource(m.local) != nil {
 		c.nameSource(m.local, o.offer)
 	}
 	c.record(wire.Offer, wire.Args{uint64(m.class), m.tag, uint64(m.local.Len()), o.offer})
 	return true
+}
+
+// mayBeRead reports whether the peer's card may read local, the next message of o. One that others follow is
+// better pulled, since they can then be offered before it has landed.
+func (c *Conn) mayBeRead(o *Op, local driver.Buffer) bool {
+	region := c.ownRegion(local)
+	return c.oneSided != nil && region != nil && region.Access().Allows(mr.RemoteRead) &&
+		c.asTail(local.Len()) && o.nextSend == len(o.sends)-1 && (!local.OnGPU() || c.reachesGPU(local))
 }
 
 func (c *Conn) onPull(id, offset, size uint64) error {
@@ -71,11 +84,12 @@ func (c *Conn) onPull(id, offset, size uint64) error {
 		return nil
 	}
 	whole := o.sends[o.nextSend].local
-	if size == 0 || !inside(offset, size, whole.Len()) {
+	if size == 0 && !o.readable || !inside(offset, size, whole.Len()) {
 		return violation("it pulled %d bytes at %d of a message of %d", size, offset, whole.Len())
 	}
 	o.pending++
-	c.enqueue(segment{kind: wire.Data, op: o, region: id, local: whole.Slice(int(offset), int(size)), last: offset+size == uint64(whole.Len())})
+	last := size == 0 || !o.readable && offset+size == uint64(whole.Len())
+	c.enqueue(segment{kind: wire.Data, op: o, region: id, local: whole.Slice(int(offset), int(size)), last: last})
 	return nil
 }
 
@@ -103,13 +117,16 @@ func (c *Conn) onOffer(rawClass, tag, size, id uint64) error {
 	if class == wire.Stream || size == 0 || size > math.MaxInt/2 || id <= c.lastOffered {
 		return violation("an offer of %d bytes with id %d", size, id)
 	}
+	if c.lacking == 0 && c.awaitsArrivals() {
+		return nil
+	}
 	if err := c.charge(0); err != nil {
 		return err
 	}
 	m := spareOffers.Get().(*message)
 	m.class, m.tag, m.offer.id, m.offer.size = class, tag, id, int(size)
 	if c.sourceOffer == id {
-		m.offer.source = c.source
+		m.offer.source, m.offer.readable = c.source, c.mapper == nil
 	}
 	if c.offered == nil {
 		c.offered = map[uint64]*message{}
@@ -169,6 +186,13 @@ func (c *Conn) unclaim(m *message) *Op {
 
 func (c *Conn) endPull(o *Op) {
 	m := o.claim
+	if m.offer.readable && !m.offer.confirming && o.err == nil {
+		m.offer.confirming = true
+		confirmation := segment{op: o, lane: o.lane, kind: wire.Pull, region: m.offer.id, offset: uint64(m.offer.size)}
+		c.segmentBegun(&confirmation)
+		c.request(&confirmation)
+		return
+	}
 	c.unclaim(m)
 	c.finish(o)
 	switch {
@@ -213,6 +237,10 @@ func (c *Conn) withdrawClaim(o *Op) bool {
 		c.store(m)
 		return true
 	}
+	if m.offer.readable && !m.offer.confirming { // the sender keeps all of it
+		c.withdrawPieces(o)
+		return true
+	}
 	askedForAll := o.nextPiece > 0
 	if c.closing || !askedForAll && (m.offer.size > c.earlyRoom() || o.issued == 0 || !c.canDivert(o)) {
 		return c.withdrawPieces(o)
@@ -220,7 +248,7 @@ func (c *Conn) withdrawClaim(o *Op) bool {
 	return c.canDivert(o) && c.divertPull(o, m, askedForAll)
 }
 
-func (c *Conn) canDivert(o *Op) bool { return c.tail.op != o || c.reclaimer != nil }
+func (c *Conn) canDivert(o *Op) bool { return c.reclaimer != nil || !c.landsFor(o) }
 
 // divertPull lets a fetch go on where the receive o stops.
 func (c *Conn) divertPull(o *Op, m *message, askedForAll bool) bool {
@@ -234,10 +262,8 @@ func (c *Conn) divertPull(o *Op, m *message, askedForAll bool) bool {
 		return false
 	}
 	fetch := c.newFetch(m)
-	if arrived := o.dst.Slice(0, asked); !arrived.OnGPU() {
-		bulk.Copy(fetch.dst.Bytes(), arrived.Bytes())
-	} else if err == nil {
-		err = stage.Read(fetch.dst.Bytes()[:asked], arrived)
+	if c.fault = cmp.Or(c.fault, err); err == nil {
+		c.copyToHost(fetch.dst.Bytes(), o.dst.Slice(0, asked))
 	}
 	c.unclaim(m)
 	o.inLane.Unlink()
@@ -248,13 +274,12 @@ func (c *Conn) divertPull(o *Op, m *message, askedForAll bool) bool {
 			seg.op, seg.local = fetch, fetch.dst.Slice(int(seg.offset), seg.local.Len())
 		}
 	}
-	if c.tail.op == o {
-		room := fetch.dst.Slice(int(c.tail.offset), c.tail.size)
-		bulk.Copy(room.Bytes(), c.tail.room.Bytes())
-		c.tail.op, c.tail.staged = fetch, false
+	if tail := c.movableTail(); tail != nil && tail.op == o {
+		room := fetch.dst.Slice(int(tail.offset), tail.size)
+		bulk.Copy(room.Bytes(), tail.room.Bytes())
+		tail.op, tail.staged = fetch, false
 		c.moveTail(room)
 	}
-	c.fault = cmp.Or(c.fault, err)
 	c.store(m)
 	return true
 }

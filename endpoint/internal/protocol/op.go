@@ -54,12 +54,16 @@ type movement struct {
 	lane      *lane
 	operands  [2]uint64 // of an atomic, whose result replaces the first
 
+	preloading uintptr // the plain slice that it has last had registered
+
 	inQueue  list.Node[Op] // while it has a message to send
 	sends    []send
 	nextSend int
 	sent     int    // bytes of that send
 	begun    bool   // the peer has had its Begin
 	offer    uint64 // the id under which it is on offer
+	readable bool   // the peer's card may read that offer
+	unpinned bool   // its next send waits for a registration
 
 	inLeaving list.Node[Op] // while what it has sent is pending in the link
 	last      Mark
@@ -118,7 +122,7 @@ func (c *Conn) advance(o *Op) {
 		if !o.inQueue.Linked() {
 			c.sendQueue.PushBack(&o.inQueue, o)
 		}
-	case o.pending > 0 || o.nextPiece < len(o.pieces) || o.inLeaving.Linked():
+	case o.pending > 0 || o.nextPiece < len(o.pieces) || o.inLeaving.Linked() || o.unpinned:
 	case o.receiving:
 		c.endReceive(o)
 	default:

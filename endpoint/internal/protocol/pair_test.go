@@ -33,10 +33,11 @@ type side struct {
 
 type directHost struct{ conn *Conn }
 
-func (h directHost) Recall(id registry.ID) { h.conn.Recall(id) }
-func (h directHost) Evict()                { h.conn.Evict() }
-func (directHost) Ended()                  {}
-func (directHost) Finished()               {}
+func (h directHost) Recall(id registry.ID)      { h.conn.Recall(id) }
+func (h directHost) Evict()                     { h.conn.Evict() }
+func (directHost) Background(work, done func()) { panic("no link here has a card or a GPU") }
+func (directHost) Ended()                       {}
+func (directHost) Finished()                    {}
 
 func start(t testing.TB, link driver.Link, table *registry.Table, peer registry.Owner) *Conn {
 	c := new(Conn)

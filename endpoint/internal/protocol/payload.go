@@ -1,7 +1,9 @@
 package protocol
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -11,7 +13,7 @@ import (
 )
 
 // payloads moves the bytes of puts, gets and large messages between memory and the link:
-// by a copy to or from a frame, as a tail, or through a stage if they are on a GPU.
+// by a copy to or from a frame, as a tail, or through a stage if they are on a GPU that the link cannot reach.
 type payloads struct {
 	// work grows with all bulk work, roughly by its bytes. It measures turns and shows progress.
 	work uint64
@@ -20,7 +22,8 @@ type payloads struct {
 	loans    ring.Ring[loan]
 	gather   *stage.Gather
 
-	tail     landing
+	tails    ring.Ring[landing] // that the link is landing, and the small puts behind them
+	nextTail driver.Buffer      // of the frame that is being read
 	settling ring.Ring[landing] // in the scatter stage, or behind some that are
 	scatter  *stage.Scatter
 	inward   bulk.Copier
@@ -36,7 +39,7 @@ type loan struct {
 
 // A landing is a payload on its way into memory.
 type landing struct {
-	room   driver.Buffer
+	room   driver.Buffer // empty unless it is a tail
 	op     *Op
 	lane   *lane
 	grant  *grant
@@ -52,12 +55,21 @@ func (c *Conn) asTail(size int) bool { return c.limits.MinTail > 0 && size >= c.
 // cut returns how many of size bytes one record carries.
 func (c *Conn) cut(size int) int {
 	if c.asTail(size) {
-		return min(size, c.limits.MaxTail)
+		return c.cutAt(size, c.limits.MaxTail)
 	}
 	return min(size, c.limits.Frame-frameSlack)
 }
 
-// carry sends a record with a payload in host memory, or reports that the link is full. The record that ends
+// cutAt returns up to most of size bytes. On a pipelined link it leaves no rest that is too short for a tail,
+// and so would be copied.
+func (c *Conn) cutAt(size, most int) int {
+	if c.pipelined && size > most && size-most < c.limits.MinTail {
+		return size - c.limits.MinTail
+	}
+	return min(size, most)
+}
+
+// carry sends a record with a payload that is not staged, or reports that the link is full. The record that ends
 // a message is sealed if its op may have to retract it.
 func (c *Conn) carry(kind wire.Kind, args *wire.Args, payload driver.Buffer, owner loan, ends bool) bool {
 	owner.tail = c.asTail(payload.Len())
@@ -72,7 +84,8 @@ func (c *Conn) carry(kind wire.Kind, args *wire.Args, payload driver.Buffer, own
 	head := wire.PutHead(room, kind, args, payload.Len(), owner.tail)
 	c.used += head + inline
 	if owner.tail {
-		c.commit(payload)
+		c.countDirect(payload)
+		c.commit(c.asTailNow(payload))
 	} else {
 		bulk.Publish(room[head:], payload.Bytes())
 		if ends && c.retractor != nil && owner.op.mayRetract() {
@@ -81,6 +94,12 @@ func (c *Conn) carry(kind wire.Kind, args *wire.Args, payload driver.Buffer, own
 	}
 	c.lend(owner)
 	return true
+}
+
+func (c *Conn) countDirect(moved driver.Buffer) {
+	if moved.OnGPU() {
+		c.stats.GPUDirect += uint64(moved.Len())
+	}
 }
 
 func (c *Conn) lend(l loan) {
@@ -130,16 +149,44 @@ func (c *Conn) reclaimTails() {
 	c.tailsSent(c.loans.Len())
 }
 
-// moveTail has the rest of the tail that is landing go to room. The link must be a Reclaimer.
+// movableTail returns the tail that is landing, if there is one and the link can move it.
+func (c *Conn) movableTail() *landing {
+	if c.reclaimer == nil || c.tails.Len() == 0 {
+		return nil
+	}
+	return c.tails.At(0)
+}
+
+// moveTail has the rest of that tail go to room.
 func (c *Conn) moveTail(room driver.Buffer) {
-	c.tail.room = room
+	c.tails.At(0).room = room
 	c.reclaimer.MoveTail(room)
 }
 
 // dropTail has the rest of it go nowhere.
 func (c *Conn) dropTail() {
-	c.tail.staged = false
-	c.moveTail(c.nowhere(c.tail.size))
+	tail := c.tails.At(0)
+	tail.staged = false
+	c.moveTail(c.nowhere(tail.size))
+}
+
+// landsFor reports whether a tail is landing in the memory of o.
+func (c *Conn) landsFor(o *Op) bool {
+	for i := range c.tails.Len() {
+		if c.tails.At(i).op == o {
+			return true
+		}
+	}
+	return false
+}
+
+// awaitsTails reports whether tails are landing. If so it sets stalled, and the record is read again after the next.
+func (c *Conn) awaitsTails() bool {
+	if c.tails.Len() == 0 {
+		return false
+	}
+	c.stalled, c.behindTails = true, true
+	return true
 }
 
 func (c *Conn) nowhere(size int) driver.Buffer {
@@ -151,7 +198,7 @@ func (c *Conn) nowhere(size int) driver.Buffer {
 
 // enqueue queues a put, or the answer to a get.
 func (c *Conn) enqueue(seg segment) {
-	if seg.staged = seg.local.OnGPU(); seg.staged {
+	if seg.staged = seg.local.OnGPU() && !c.goesDirectly(seg.local); seg.staged {
 		if c.gather == nil {
 			c.gather = stage.NewGather(c.config.Waker)
 		}
@@ -241,21 +288,24 @@ func (c *Conn) withdrawOutgoing(o *Op) (puts bool) {
 	return puts
 }
 
-// roomFor returns the host memory that takes r's payload on its way to dst, which is empty
+// roomFor returns the memory that takes r's payload on its way to dst, which is empty
 // if the payload is unwanted. If there is none now, it sets stalled.
-func (c *Conn) roomFor(r *wire.Record, dst driver.Buffer) (room driver.Buffer, ok bool) {
+func (c *Conn) roomFor(r *wire.Record, dst driver.Buffer) (room driver.Buffer, staged, ok bool) {
 	switch {
-	case dst.OnGPU():
+	case dst.OnGPU() && (!r.Tail || !c.goesDirectly(dst)):
+		if c.awaitsTails() { // the stage has one piece open at a time
+			return driver.Buffer{}, true, false
+		}
 		if c.scatter == nil {
 			c.scatter = stage.NewScatter(c.config.Waker)
 		}
 		staging := c.scatter.Reserve(dst)
 		c.stalled = staging == nil
-		return driver.Host(staging, nil), !c.stalled
+		return driver.Host(staging, nil), true, !c.stalled
 	case dst.Len() == 0 && r.Tail:
-		return c.nowhere(r.Size), true
+		return c.nowhere(r.Size), false, true
 	}
-	return dst, true
+	return dst, false, true
 }
 
 // minStreamed is the least payload that makes up for a fence of its own.
@@ -265,8 +315,8 @@ const minStreamed = 16 << 10
 func (c *Conn) land(r *wire.Record, room driver.Buffer, l landing) {
 	c.work += cost(l.size)
 	if r.Tail {
-		c.tail = l
-		c.tail.room = room
+		l.room, c.nextTail = room, c.asTailNow(room)
+		c.tails.Push(l)
 		return
 	}
 	if c.limits.InMemory && room.Len() >= minStreamed || r.Kind == wire.PutFrom {
@@ -275,14 +325,26 @@ func (c *Conn) land(r *wire.Record, room driver.Buffer, l landing) {
 	} else {
 		bulk.Copy(room.Bytes(), r.Payload)
 	}
-	c.landed(&l)
+	if l.kind == wire.Put && c.tails.Len() > 0 { // puts are acknowledged in order
+		c.tails.Push(l)
+	} else {
+		c.landed(&l)
+	}
 }
 
-func (c *Conn) tailLanded() {
-	l := c.tail
-	c.tail, c.heard = landing{}, true
-	c.work++
-	c.landed(&l)
+func (c *Conn) tailsLanded(count int32) {
+	c.heard = true
+	for c.tails.Len() > 0 && (count > 0 || c.tails.At(0).room.Len() == 0) {
+		l := c.tails.Pop()
+		if l.room.Len() > 0 {
+			count--
+			c.countDirect(l.room)
+		}
+		if c.work++; l.kind == wire.More {
+			c.arriving.At(0).landing--
+		}
+		c.landed(&l)
+	}
 }
 
 func (c *Conn) landed(l *landing) {
@@ -301,7 +363,7 @@ func (c *Conn) landed(l *landing) {
 func (c *Conn) settled(l *landing) {
 	switch l.kind {
 	case wire.More:
-		c.moreLanded(l.size)
+		c.deliverArrivals()
 	case wire.Data:
 		c.segmentEnded(&segment{op: l.op, lane: l.lane, piece: l.piece}, l.size)
 	default:
@@ -333,7 +395,7 @@ func (c *Conn) pollStages() (moved bool, err error) {
 		err = c.gather.Err()
 	}
 	if c.scatter == nil {
-		return false, err
+		return false, asGPUFailure(err)
 	}
 	for copied := c.scatter.Settled(); c.settling.Len() > 0 && (copied > 0 || !c.settling.At(0).staged); moved = true {
 		l := c.settling.Pop()
@@ -343,7 +405,17 @@ func (c *Conn) pollStages() (moved bool, err error) {
 		c.work++
 		c.settled(&l)
 	}
-	return moved, errors.Join(err, c.scatter.Err())
+	return moved, asGPUFailure(cmp.Or(err, c.scatter.Err()))
+}
+
+// errGPU ends a connection through no fault of the peer.
+var errGPU = errors.New("a copy failed on this host's GPU, so the connection was ended")
+
+func asGPUFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", errGPU, err)
 }
 
 // armStages is Link.Arm for the stages that something is waiting for.
@@ -353,7 +425,7 @@ func (c *Conn) armStages() bool {
 			return false
 		}
 	}
-	return c.settling.Len() == 0 && !c.stalled || c.scatter.Arm()
+	return c.scatter == nil || c.settling.Len() == 0 && !c.stalled || c.scatter.Arm()
 }
 
 // closeStages returns once no copy is under way. They are made again when needed.

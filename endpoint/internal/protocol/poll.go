@@ -60,7 +60,10 @@ func (c *Conn) takeIn(until *Op, status driver.Status) (heard bool, err error) {
 		c.tailsSent(status.TailsSent)
 	}
 	if status.TailsLanded > 0 {
-		c.tailLanded()
+		c.tailsLanded(status.TailsLanded)
+	}
+	if c.pinning != nil {
+		c.noticeRails()
 	}
 	if c.oneSided != nil {
 		c.finishTransfers()
@@ -135,7 +138,7 @@ func (c *Conn) InMemory() bool { return c.limits.InMemory }
 
 // Transferring reports whether bulk data is on its way, so that news will follow soon.
 func (c *Conn) Transferring() bool {
-	return c.tail.kind != 0 || c.loans.Len()+c.large.segments+c.mapped.segments+c.arrival.size+len(c.offering) > 0 || c.full
+	return c.tails.Len()+c.loans.Len()+c.large.segments+c.mapped.segments+c.lacking+len(c.offering) > 0 || c.full
 }
 
 // Work grows with one-sided operations, on either side, and with large messages.

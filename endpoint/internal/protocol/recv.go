@@ -14,7 +14,6 @@ type receiver struct {
 	inbox       inbox
 	waiting     [wire.Stream + 1]waiting // by class
 	unwanted    map[uint64]int           // how many of the next messages with each tag are to be dropped
-	arrival     arrival
 	streamEnded bool
 }
 
@@ -60,7 +59,7 @@ func (c *Conn) TryRecv(want Match, p []byte) (n int, tag uint64, ok bool) {
 
 // plainlyNext reports whether a message of size bytes needs none of the checks and turns of onMessage.
 func (c *Conn) plainlyNext(class wire.Kind, size int) bool {
-	return c.received+cost(size) <= c.granted && c.arrival.size == 0 && !c.peerClosing && c.recvErr == nil && size > 0 &&
+	return c.received+cost(size) <= c.granted && c.arriving.Len() == 0 && !c.peerClosing && c.recvErr == nil && size > 0 &&
 		(class != wire.Tagged || len(c.unwanted) == 0) && c.waiting[class].Empty()
 }
 
@@ -126,6 +125,7 @@ func (c *Conn) seek(o *Op) {
 		c.finish(o)
 	} else {
 		c.waiting[o.class].add(o)
+		c.unread = c.unread || c.behindTails // the next message may have been waiting for a receive
 		c.relieve()
 	}
 }
@@ -240,11 +240,11 @@ func (c *Conn) onStreamEnd() {
 
 // withdrawReceive reports whether o will now certainly get no message.
 func (c *Conn) withdrawReceive(o *Op) bool {
-	switch {
-	case o.claim != nil:
+	if o.claim != nil {
 		return c.withdrawClaim(o)
-	case c.arrival.op == o:
-		return c.divertArrival()
+	}
+	if a := c.arrivalOf(o); a != nil {
+		return c.divert(a)
 	}
 	return c.waiting[o.class].remove(o)
 }

@@ -145,7 +145,7 @@ func (c *Conn) seal(room []byte, size int) *byte {
 
 // canSend reports whether o's next message is due: all that precedes it has succeeded.
 func (o *Op) canSend() bool {
-	if o.nextSend >= len(o.sends) || o.offer != 0 || o.stopCause != nil {
+	if o.nextSend >= len(o.sends) || o.offer != 0 || o.unpinned || o.stopCause != nil {
 		return false
 	}
 	m := &o.sends[o.nextSend]
@@ -250,6 +250,7 @@ func (c *Conn) sendSome(o *Op) (ok bool) {
 			return false
 		}
 		c.spent += cost(size)
+		c.pinSlice(m.local)
 		c.record(wire.Begin, wire.Args{uint64(m.class), m.tag, uint64(size)})
 		o.begun, size = true, 0
 	}
@@ -272,6 +273,7 @@ func (c *Conn) cutMessage(size int) int {
 // withdrawSends reports whether o has failed, or any of its messages will now certainly not arrive.
 func (c *Conn) withdrawSends(o *Op, failed bool) bool {
 	o.inQueue.Unlink()
+	o.unpinned = false
 	c.stopAsking()
 	if o.begun {
 		c.record(wire.Abort, wire.Args{})

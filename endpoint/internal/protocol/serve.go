@@ -1,15 +1,10 @@
 package protocol
 
 import (
-	"encoding/binary"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"syscall"
-	"unsafe"
 
 	"github.com/weft/weft/endpoint/internal/driver"
-	"github.com/weft/weft/endpoint/internal/stage"
 	"github.com/weft/weft/endpoint/internal/wire"
 	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/memmon"
@@ -53,6 +48,7 @@ const (
 	misaligned
 	faulted
 	unmapped // the put's source
+	gpuFailed
 )
 
 func (r refusal) err() error {
@@ -66,6 +62,8 @@ func (r refusal) err() error {
 		why = "the peer's region does not grant that right"
 	case misaligned:
 		why = "the word is not aligned to 8 bytes"
+	case gpuFailed:
+		return fmt.Errorf("a copy failed on the peer's GPU, so the word may or may not have changed: %w", syscall.EIO)
 	case faulted:
 		return fmt.Errorf("%w: the peer's memory faults there: its file is cut short or its disk is full, or it is not writable: %w", mr.ErrAccess, syscall.EFAULT)
 	}
@@ -172,10 +170,10 @@ func (c *Conn) Recall(id registry.ID) {
 			g.uses--
 		}
 	}
-	if c.tail.grant == g && c.reclaimer != nil {
+	if tail := c.movableTail(); tail != nil && tail.grant == g {
 		c.record(wire.PutRefused, wire.Args{c.putsSeen - 1, uint64(noRegion)})
 		c.dropTail()
-		c.tail.grant = nil
+		tail.grant = nil
 		g.uses--
 	}
 	if g.uses > 1 {
@@ -189,7 +187,10 @@ func (c *Conn) Evict() { c.end(errEvicted) }
 
 func (c *Conn) onPut(r *wire.Record) {
 	g, dst, verdict := c.reach(r.Args[0], r.Args[1], uint64(r.Size), mr.RemoteWrite)
-	room, ok := c.roomFor(r, dst)
+	if c.awaitsAtomic(dst) || c.tails.Len() >= maxBehind && c.awaitsTails() {
+		return
+	}
+	room, staged, ok := c.roomFor(r, dst)
 	if !ok {
 		return
 	}
@@ -200,13 +201,13 @@ func (c *Conn) onPut(r *wire.Record) {
 	}
 	c.putsSeen++
 	c.unacknowledged += r.Size
-	c.land(r, room, landing{kind: wire.Put, size: r.Size, staged: dst.OnGPU(), grant: g})
+	c.land(r, room, landing{kind: wire.Put, size: r.Size, staged: staged, grant: g})
 }
 
-// acknowledgePuts waits for a put that is landing, since each answer costs the sender too, but never so
+// acknowledgePuts waits for a lone put that is landing, since each answer costs the sender too, but never so
 // long that a sender that is yielding runs dry.
 func (c *Conn) acknowledgePuts() {
-	if c.putsAcknowledged != c.putsVisible && (c.tail.kind != wire.Put || c.unacknowledged >= 2*yieldingSegment) {
+	if c.putsAcknowledged != c.putsVisible && (c.pipelined || c.tails.Len() == 0 || c.tails.At(0).kind != wire.Put || c.unacknowledged >= 2*yieldingSegment) {
 		c.putsAcknowledged, c.unacknowledged = c.putsVisible, 0
 		c.record(wire.PutsDone, wire.Args{c.putsVisible})
 	}
@@ -223,8 +224,11 @@ func (c *Conn) onGet(region, offset, size uint64) error {
 	if err := c.checkAnswerable(size); err != nil {
 		return err
 	}
-	c.work++
 	g, src, verdict := c.reach(region, offset, size, mr.RemoteRead)
+	if c.awaitsAtomic(src) {
+		return nil
+	}
+	c.work++
 	if verdict != granted {
 		c.enqueue(segment{kind: wire.Refused, refusal: verdict})
 		return nil
@@ -232,60 +236,4 @@ func (c *Conn) onGet(region, offset, size uint64) error {
 	g.uses++
 	c.enqueue(segment{kind: wire.Data, grant: g, local: src})
 	return nil
-}
-
-// onAtomic runs on a CPU of this host whatever the path, as mapped ones do, which is what makes it atomic among all peers.
-func (c *Conn) onAtomic(r *wire.Record) (err error) {
-	c.work++
-	g, word, verdict := c.reach(r.Args[0], r.Args[1], wordSize, mr.RemoteAtomic)
-	if verdict == granted && word.Addr()%wordSize != 0 {
-		verdict = misaligned
-	}
-	var old uint64
-	operands := [2]uint64(r.Args[2:])
-	switch {
-	case verdict != granted:
-	case word.OnGPU():
-		old, err = applyOnGPU(r.Kind, operands, word)
-	case g.fragile:
-		old, verdict = applyFragile(r, hostWord(word))
-	default:
-		old = apply(r.Kind, operands, hostWord(word))
-	}
-	c.record(wire.Word, wire.Args{uint64(verdict), old})
-	return err
-}
-
-func hostWord(word driver.Buffer) *uint64 {
-	return (*uint64)(unsafe.Pointer(unsafe.SliceData(word.Bytes())))
-}
-
-func apply(kind wire.Kind, operands [2]uint64, word *uint64) (old uint64) {
-	if kind == wire.FetchAdd {
-		return atomic.AddUint64(word, operands[0]) - operands[0]
-	}
-	for {
-		if old = atomic.LoadUint64(word); old != operands[0] || atomic.CompareAndSwapUint64(word, old, operands[1]) {
-			return old
-		}
-	}
-}
-
-// gpuAtomics makes a read and a write of GPU memory one step for all peers. Kernels do not take it.
-var gpuAtomics sync.Mutex
-
-func applyOnGPU(kind wire.Kind, operands [2]uint64, word driver.Buffer) (uint64, error) {
-	gpuAtomics.Lock()
-	defer gpuAtomics.Unlock()
-	var raw [wordSize]byte
-	if err := stage.Read(raw[:], word); err != nil {
-		return 0, err
-	}
-	value := binary.NativeEndian.Uint64(raw[:])
-	old := apply(kind, operands, &value)
-	if value == old {
-		return old, nil
-	}
-	binary.NativeEndian.PutUint64(raw[:], value)
-	return old, stage.Write(word, raw[:])
 }

@@ -47,7 +47,7 @@ func (c *Conn) nameSource(local driver.Buffer, offer uint64) {
 
 // disownSources makes the peer give up all that have been named. What is still wanted then goes through the link.
 func (c *Conn) disownSources() {
-	if c.sourcesNamed > 0 {
+	if c.sourcesNamed > 0 && c.mapper != nil {
 		c.mapper.Disown(c.sourcesNamed)
 		c.putsDisowned = c.putsDone + uint64(c.puts.Len())
 	}
@@ -86,7 +86,7 @@ func (c *Conn) endFromSource(seg *segment) {
 
 func (c *Conn) onSource(region, offset, offer uint64) {
 	c.source, c.sourceOffer = source{offset: offset, number: c.source.number + 1}, offer
-	if c.maps(registry.ID(region)) && (len(c.leases) < maxLeases || c.leases[region] != nil) {
+	if (c.oneSided != nil || c.maps(registry.ID(region))) && (len(c.leases) < maxLeases || c.leases[region] != nil) {
 		c.source.region = region
 		c.leaseOf(region)
 	}

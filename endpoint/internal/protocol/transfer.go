@@ -189,16 +189,19 @@ func (c *Conn) issuePieces() {
 	}
 }
 
-// issueSegment issues the next segment of o, or reports that it must wait for a lease.
+// issueSegment issues the next segment of o, or reports that it must wait for a lease or a registration.
 func (c *Conn) issueSegment(o *Op) bool {
 	p := &o.pieces[o.nextPiece]
+	if c.pinning != nil && o.issued == 0 && (c.oneSided != nil || c.asTail(p.local.Len())) && c.awaitsPin(o, p.local) {
+		return false
+	}
 	var keys *lease
-	if c.oneSided != nil && c.suitsCard(p) {
-		if keys = c.leaseOf(p.region); keys.asking {
+	var remote uint64
+	if c.oneSided != nil {
+		if keys, remote = c.cardLease(o, p); keys != nil && keys.asking {
 			return false
-		} else if !keys.covers(p) {
-			keys = nil
 		}
+		remote += uint64(o.issued)
 	} else if c.suitsMapping(p) {
 		if l := c.leaseOf(p.region); l.asking || c.copyPieces(o, l) {
 			return !l.asking
@@ -211,12 +214,12 @@ func (c *Conn) issueSegment(o *Op) bool {
 	fromSource := c.putsFromSource(p)
 	size := p.local.Len() - o.issued
 	if c.yielding > 0 {
-		size = min(size, yieldingSegment)
+		size = c.cutAt(size, yieldingSegment)
 		c.yielding -= size
 	}
 	switch {
 	case keys != nil:
-		size = min(size, driver.MaxPiece)
+		size = c.cutAt(size, driver.MaxPiece)
 	case fromSource:
 		size = min(size, maxFromSource)
 	case p.kind == wire.Pull && size == p.local.Len()-o.issued:
@@ -233,7 +236,7 @@ func (c *Conn) issueSegment(o *Op) bool {
 	}
 	c.segmentBegun(&seg)
 	if keys != nil {
-		c.queueTransfer(&seg, keys)
+		c.queueTransfer(&seg, keys, remote)
 	} else {
 		c.request(&seg)
 	}
@@ -336,9 +339,9 @@ func (c *Conn) onGetAnswered(r *wire.Record) error {
 		if seg.op != nil {
 			dst = seg.local
 		}
-		if room, ok := c.roomFor(r, dst); ok {
+		if room, staged, ok := c.roomFor(r, dst); ok {
 			answered := c.gets.Pop()
-			c.land(r, room, landing{kind: wire.Data, size: r.Size, offset: answered.offset, staged: dst.OnGPU(), op: answered.op, lane: answered.lane, piece: answered.piece})
+			c.land(r, room, landing{kind: wire.Data, size: r.Size, offset: answered.offset, staged: staged, op: answered.op, lane: answered.lane, piece: answered.piece})
 		}
 	}
 	return nil
@@ -364,7 +367,7 @@ func (c *Conn) withdrawPieces(o *Op) bool {
 	pending, unissued := o.pending, o.nextPiece < len(o.pieces)
 	o.inLane.Unlink()
 	o.nextPiece, o.issued = len(o.pieces), 0
-	dropped := c.withdrawOutgoing(o)
+	dropped, fence := c.withdrawOutgoing(o), false
 	for _, answers := range [...]*ring.Ring[segment]{&c.gets, &c.atomics, &c.puts} {
 		if answers == &c.puts && c.oneSided != nil {
 			continue // a later put by the card could overtake these
@@ -374,14 +377,18 @@ func (c *Conn) withdrawPieces(o *Op) bool {
 				if seg.op = nil; seg.fromSource {
 					c.disownSources()
 				}
+				fence = fence || answers == &c.puts && c.pipelined && c.asTail(seg.local.Len())
 				if o.pending--; answers != &c.gets {
 					c.orphans++
 				}
 			}
 		}
 	}
-	if c.tail.op == o && c.reclaimer != nil {
-		c.tail.op = nil
+	if fence { // a later operation could overtake a tail that has been sent
+		c.record(wire.Fence, wire.Args{})
+	}
+	if tail := c.movableTail(); tail != nil && tail.op == o {
+		tail.op = nil
 		o.pending--
 		c.dropTail()
 	}

@@ -6,7 +6,6 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/waker"
@@ -20,17 +19,21 @@ const (
 	// one is polled every coldStride times.
 	warmPolls  = 64
 	coldStride = 4
+
+	// maxLandings are more of the least tails than fit the window.
+	maxLandings = 256
 )
 
 // A bond is a [driver.Link] over several.
 type bond struct {
-	rails  []*rail
-	setup  driver.Setup
-	limits driver.Limits
-	needs  driver.Limits // of each rail's link
-	native driver.Ops
-	status driver.Status // what the next Poll reports
-	closed bool
+	rails   []*rail
+	setup   driver.Setup
+	limits  driver.Limits
+	needs   driver.Limits // of each rail's link
+	native  driver.Ops
+	pinners driver.Pinners // of the rails that are up
+	status  driver.Status  // what the next Poll reports
+	closed  bool
 
 	up       set
 	warm     set
@@ -47,7 +50,7 @@ type bond struct {
 	transfers
 
 	// These are shared with the timer and with the goroutines that connect rails.
-	ticker   *time.Timer
+	ticker   Timer
 	tickDue  atomic.Bool
 	news     atomic.Bool
 	waker    atomic.Pointer[waker.Waker]
@@ -61,6 +64,7 @@ func newBond(d *bundle, setup driver.Setup) *bond {
 		r := &rail{index: i, bit: 1 << i, device: device, info: device.Info(), peerInfo: d.peers[i], epoch: firstEpoch}
 		b.rails = append(b.rails, r)
 	}
+	b.clock.Clock = d.clock
 	b.locality = newLocality(b.rails)
 	return b
 }
@@ -74,6 +78,7 @@ func (b *bond) start(links []driver.Link) error {
 		needs.MinTail = max(needs.MinTail, has.MinTail)
 		needs.MaxTail = min(needs.MaxTail, has.MaxTail, blockSize)
 		needs.Window = min(needs.Window, has.Window)
+		needs.Landings = min(needs.Landings, has.Landings)
 		native &= nativeOf(link)
 	}
 	if needs.Frame < driver.MinFrame+headerSize {
@@ -83,11 +88,12 @@ func (b *bond) start(links []driver.Link) error {
 	// Any tail must cut into parts that the rails take, and not into too many.
 	if needs.MinTail > 0 && needs.MaxTail >= max(2*needs.MinTail, driver.MaxPiece/maxParts) {
 		b.limits.MinTail, b.limits.MaxTail = needs.MinTail, driver.MaxPiece
+		b.limits.Landings = min(needs.Landings*len(b.rails), maxLandings)
 	} else {
 		needs.MinTail, needs.MaxTail = 0, 0
 	}
 	b.needs, b.native = needs, native
-	b.ticker = time.AfterFunc(tickPeriod, func() {
+	b.ticker = b.clock.AfterFunc(tickPeriod, func() {
 		b.tickDue.Store(true)
 		b.stir()
 	})
@@ -123,6 +129,17 @@ func (b *bond) stir() {
 
 func (b *bond) Limits() driver.Limits { return b.limits }
 
+func (b *bond) Pinners() driver.Pinners { return b.pinners }
+
+func (b *bond) collectPinners() {
+	b.pinners = nil // the last may still be in use
+	for s := b.up; s != 0; s = s.rest() {
+		if link, ok := b.rails[s.first()].link.(driver.Pinning); ok {
+			b.pinners = append(b.pinners, link.Pinners()...)
+		}
+	}
+}
+
 func (b *bond) broken() bool { return b.status.Err != nil }
 
 func (b *bond) fail(err error) {
@@ -154,6 +171,7 @@ func (b *bond) progress() {
 			b.tick()
 		}
 		b.tendAll()
+		b.drainHeld()
 	}
 	b.retire()
 	b.advance()
@@ -185,7 +203,7 @@ func (b *bond) pollRail(r *rail) {
 	for range status.TailsSent {
 		b.segment(r.lent.Pop()).lent = false
 	}
-	if status.TailsLanded > 0 {
+	for range status.TailsLanded {
 		b.partLanded(r)
 	}
 	if r.moving > 0 {
@@ -202,7 +220,7 @@ func (b *bond) pollRail(r *rail) {
 		b.heat(r)
 	case r.warmth > 0:
 		r.warmth--
-	case r.load == 0 && !r.landing.active && (b.out.unflushed|b.out.owed)&r.bit == 0:
+	case r.load == 0 && r.landings.Len() == 0 && (b.out.unflushed|b.out.owed)&r.bit == 0:
 		b.warm &^= r.bit
 	}
 }

@@ -32,15 +32,21 @@ const stragglerWait = 500 * time.Millisecond
 // A single device stands for itself. The link of several is a [driver.Railed], and a
 // [driver.OneSided] if its rails are. It connects if one rail does, and lasts while one does.
 func Bundle(devices []driver.Device, peers []driver.Info) driver.Device {
+	return BundleOn(systemClock{}, devices, peers)
+}
+
+// BundleOn is Bundle on another clock than the system's.
+func BundleOn(clock Clock, devices []driver.Device, peers []driver.Info) driver.Device {
 	if len(devices) == 1 {
 		return devices[0]
 	}
-	return &bundle{devices, peers}
+	return &bundle{devices, peers, clock}
 }
 
 type bundle struct {
 	devices []driver.Device
 	peers   []driver.Info
+	clock   Clock
 }
 
 func (d *bundle) Info() driver.Info {

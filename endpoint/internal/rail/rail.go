@@ -66,7 +66,8 @@ type connection struct {
 	lent                ring.Ring[uint64] // the parts whose bytes the link has
 	loadSent, loadAcked uint32
 	loadArrived         uint32
-	landing             landing
+	landings            ring.Ring[landing]
+	heldTicks           int // for which its next frame has waited
 	notices             set // the rails whose state is to be sent on this one
 
 	heard  bool // the peer has spoken here since the last tick
@@ -88,6 +89,7 @@ func (r *rail) noticeBytes() {
 func (b *bond) tick() {
 	b.ticker.Reset(tickPeriod)
 	b.locality.tick()
+	b.tickHeld()
 	for s := b.up; s != 0; s = s.rest() {
 		b.rails[s.first()].noticeBytes()
 	}
@@ -105,7 +107,7 @@ func (b *bond) tick() {
 			r.backoff = 0
 		}
 		switch {
-		case r.heard || r.worked:
+		case r.heard || r.worked || b.in.held&r.bit != 0:
 			r.missed = 0
 		case peerRuns:
 			r.missed++
@@ -128,10 +130,12 @@ func (b *bond) drop(r *rail, cause error) {
 	for r.lent.Len() > 0 {
 		b.segment(r.lent.Pop()).lent = false
 	}
-	b.abandonLanding(r)
+	b.abandonLandings(r)
+	b.in.impatient = true
 	r.connection, r.stranded = connection{}, true
 	r.totals.Failures++
 	b.up &^= r.bit
+	b.collectPinners()
 	b.markClosed(r, cause)
 	if b.up == 0 {
 		b.fail(fmt.Errorf("no rail is left: %w", r.explain(cause)))
@@ -234,6 +238,7 @@ func (b *bond) adopt(r *rail, link driver.Link) {
 	r.oneSided, _ = link.(driver.OneSided)
 	r.age = 0
 	b.up |= r.bit
+	b.collectPinners()
 	b.full &^= r.bit
 	b.out.owed |= r.bit
 	if b.home == nil {

@@ -4,22 +4,25 @@ import (
 	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/stage"
 )
 
 // maxBlocks is well above what a window can occupy, however it is cut and ordered.
 const maxBlocks = 8 * windowBytes / blockSize
 
-// inbound puts segments in order. It takes each off its rail at once, so that no rail waits
-// for another, or for the caller.
+// inbound puts segments in order. It takes each off its rail at once, so that no rail waits for another, or
+// for the caller. The exception is a part on a card, which waits for its destination rather than be copied.
 type inbound struct {
 	arena    arena
 	segments ring.Ring[arrival]
 	first    uint64 // the number of the oldest in segments, and so the count of those released
+	next     uint64 // the number of the caller's next frame
+	tails    int    // that the caller has given to Release, and that have not landed
 	untold
+	lastParts int // of the last of those tails
 
-	tail      driver.Buffer // what Release was given
-	tailFirst uint64        // the number of its first part
-	tailParts int
+	held      set  // the rails whose next frame is a part that waits
+	impatient bool // until the next tick no part does, since what lies behind it may be what it waits for
 }
 
 // untold is what was released since the last header went out.
@@ -28,7 +31,7 @@ type untold struct {
 	ackDue       bool
 }
 
-// An arrival is a segment, or the zero value in the place of one that is still to come.
+// An arrival is a segment, or the place of one that is still to come.
 type arrival struct {
 	stored  stored // a frame, or a part that came before its destination was known
 	size    int    // of the frame's tail, or of the part
@@ -36,11 +39,14 @@ type arrival struct {
 	kind    kind
 	claimed bool
 	whole   bool
+
+	// These are set once the caller has released the frame whose tail the segment must be part of.
+	room           driver.Buffer
+	expected, last bool
 }
 
-// landing is the part that a rail is receiving.
+// A landing is a part that a rail is receiving.
 type landing struct {
-	active bool
 	repeat bool
 	number uint64
 	size   int
@@ -51,12 +57,12 @@ func (in *inbound) at(number uint64) *arrival { return in.segments.At(int(number
 
 // drain takes the frames that have arrived on r.
 func (b *bond) drain(r *rail) error {
+	b.in.held &^= r.bit
 	for {
 		frame := r.link.Next()
 		if frame == nil {
 			return nil
 		}
-		r.heard, b.status.Moved = true, true
 		var h header
 		body, err := h.parse(frame)
 		if err == nil {
@@ -65,6 +71,14 @@ func (b *bond) drain(r *rail) error {
 		if err != nil {
 			return err
 		}
+		if h.kind == kindPart && (h.size == 0 || h.size < uint32(b.needs.MinTail) || h.size > uint32(b.needs.MaxTail)) {
+			return violation("a part of %d bytes", h.size)
+		}
+		if h.kind == kindPart && h.number > b.in.next && !b.limits.Resets && !b.in.impatient {
+			b.in.held |= r.bit
+			return nil
+		}
+		r.heard, r.heldTicks, b.status.Moved = true, 0, true
 		var tail driver.Buffer
 		switch h.kind {
 		case kindAck:
@@ -72,6 +86,7 @@ func (b *bond) drain(r *rail) error {
 			err = b.takeFrame(r, &h, body)
 		case kindPart:
 			tail, err = b.takePart(r, &h)
+			b.out.unflushed |= r.bit // a card has yet to tell the sender where it goes
 		case kindOpen, kindClosed:
 			err = b.takeNotice(&h, body)
 		default:
@@ -84,6 +99,14 @@ func (b *bond) drain(r *rail) error {
 	}
 }
 
+// reach is at for a segment that may lie beyond all that have come.
+func (in *inbound) reach(number uint64) *arrival {
+	for number-in.first >= uint64(in.segments.Len()) {
+		in.segments.Push(arrival{})
+	}
+	return in.at(number)
+}
+
 // claim returns the place of a segment, or nil if that has arrived before.
 func (in *inbound) claim(number uint64) (*arrival, error) {
 	if number < in.first {
@@ -92,10 +115,7 @@ func (in *inbound) claim(number uint64) (*arrival, error) {
 	if number-in.first > windowSegments+maxParts || in.arena.blocks > maxBlocks {
 		return nil, violation("segment %d, which is beyond the window at %d", number, in.first)
 	}
-	for number-in.first >= uint64(in.segments.Len()) {
-		in.segments.Push(arrival{})
-	}
-	a := in.at(number)
+	a := in.reach(number)
 	switch {
 	case a.whole:
 		return nil, nil
@@ -119,7 +139,7 @@ func (b *bond) takeFrame(r *rail, h *header, body []byte) error {
 	r.totals.Received += uint64(len(body))
 	a, err := b.in.claim(h.number)
 	if a != nil {
-		*a = arrival{stored: b.in.arena.take(len(body)), size: int(h.size), parts: int(h.parts), kind: kindFrame, whole: true}
+		a.stored, a.size, a.parts, a.kind, a.whole = b.in.arena.take(len(body)), int(h.size), int(h.parts), kindFrame, true
 		copy(a.stored.bytes, body)
 	}
 	return err
@@ -134,55 +154,63 @@ func (b *bond) loadArrived(r *rail, size int) {
 // takePart returns where a part is to land.
 func (b *bond) takePart(r *rail, h *header) (driver.Buffer, error) {
 	in, size := &b.in, int(h.size)
-	if h.size == 0 || h.size < uint32(b.needs.MinTail) || h.size > uint32(b.needs.MaxTail) {
-		return driver.Buffer{}, violation("a part of %d bytes", h.size)
-	}
 	a, err := in.claim(h.number)
 	if err != nil {
 		return driver.Buffer{}, err
 	}
-	r.landing = landing{active: true, repeat: a == nil, number: h.number, size: size}
-	if room := in.destination(h.number); a != nil && room.Len() == size {
-		return room, nil
+	l := landing{repeat: a == nil, number: h.number, size: size}
+	if a != nil && a.room.Len() == size {
+		r.landings.Push(l)
+		return a.room, nil
 	}
-	r.landing.stored = in.arena.take(size)
-	return driver.Host(r.landing.stored.bytes, nil), nil
-}
-
-// destination returns the place of a part, if it belongs to the tail that is landing.
-func (in *inbound) destination(number uint64) driver.Buffer {
-	if i := number - in.tailFirst; i < uint64(in.tailParts) {
-		return partOf(in.tail, int(i), in.tailParts)
-	}
-	return driver.Buffer{}
+	l.stored = in.arena.take(size)
+	r.landings.Push(l)
+	return driver.Host(l.stored.bytes, nil), nil
 }
 
 func (b *bond) partLanded(r *rail) {
-	l := r.landing
-	r.landing, r.heard = landing{}, true
+	l := r.landings.Pop()
+	r.heard = true
 	r.totals.Received += uint64(l.size)
 	b.loadArrived(r, l.size)
 	if l.repeat {
 		b.in.arena.free(l.stored)
 	} else {
-		*b.in.at(l.number) = arrival{stored: l.stored, size: l.size, kind: kindPart, whole: true}
+		a := b.in.at(l.number)
+		a.stored, a.size, a.kind, a.whole = l.stored, l.size, kindPart, true
 	}
 }
 
-// abandonLanding follows the close of r's link.
-func (b *bond) abandonLanding(r *rail) {
-	b.in.arena.free(r.landing.stored)
-	if r.landing.active && !r.landing.repeat {
-		b.in.at(r.landing.number).claimed = false
+// abandonLandings follows the close of r's link.
+func (b *bond) abandonLandings(r *rail) {
+	for r.landings.Len() > 0 {
+		l := r.landings.Pop()
+		if b.in.arena.free(l.stored); !l.repeat {
+			b.in.at(l.number).claimed = false
+		}
+	}
+	b.in.held &^= r.bit
+}
+
+// drainHeld looks again at the parts that wait.
+func (b *bond) drainHeld() {
+	for s := b.in.held; s != 0 && !b.broken(); s = s.rest() {
+		r := b.rails[s.first()]
+		if err := b.drain(r); err != nil {
+			b.fail(r.explain(err))
+		}
 	}
 }
 
-// front returns the oldest segment, if it has arrived.
-func (in *inbound) front() *arrival {
-	if in.segments.Len() == 0 || !in.segments.At(0).whole {
-		return nil
+// tickHeld gives up waiting once a part has done so for a whole tick.
+func (b *bond) tickHeld() {
+	b.in.impatient = false
+	for s := b.in.held; s != 0; s = s.rest() {
+		r := b.rails[s.first()]
+		r.heldTicks++
+		b.in.impatient = b.in.impatient || r.heldTicks > 1
 	}
-	return in.segments.At(0)
+	b.drainHeld()
 }
 
 // release is done with the oldest segment, of size bytes.
@@ -194,27 +222,54 @@ func (in *inbound) release(size int) {
 	in.ackDue = in.ackDue || in.bytes >= windowBytes/8 || in.count >= windowSegments/8
 }
 
-// advance completes the tail with the parts that have arrived.
+// advance releases the oldest segments that the caller is done with, and so completes its tails.
 func (b *bond) advance() {
 	in := &b.in
-	for in.tailParts > 0 && in.front() != nil && !b.closed {
-		a, room := in.front(), in.destination(in.first)
-		if a.kind != kindPart || a.size != room.Len() {
-			b.fail(violation("segment %d, which is no part of the tail that it owes", in.first))
+	for in.first < in.next && in.segments.At(0).whole && !b.closed {
+		a := in.segments.At(0)
+		if !a.expected {
+			in.release(len(a.stored.bytes))
+			continue
+		}
+		if err := a.complete(); err != nil {
+			b.fail(err)
 			return
 		}
-		bulk.Copy(room.Bytes(), a.stored.bytes)
-		if in.release(a.size); in.first == in.tailFirst+uint64(in.tailParts) {
-			in.tail, in.tailParts, in.ackDue = driver.Buffer{}, 0, true
-			b.status.TailsLanded, b.status.Moved = 1, true
+		if a.last {
+			in.tails, in.ackDue = in.tails-1, true
+			b.status.TailsLanded++
+			b.status.Moved = true
 		}
+		in.release(a.size)
 	}
 }
 
-func (b *bond) Next() []byte {
-	a := b.in.front()
+// complete copies a part to its destination, if it has landed elsewhere.
+func (a *arrival) complete() error {
 	switch {
-	case a == nil || b.in.tailParts > 0 || b.status.TailsLanded > 0:
+	case a.kind != kindPart || a.size != a.room.Len():
+		return violation("a segment that is no part of the tail that it owes")
+	case a.stored.block == nil:
+	case a.room.OnGPU():
+		return stage.Write(a.room, a.stored.bytes)
+	default:
+		bulk.Copy(a.room.Bytes(), a.stored.bytes)
+	}
+	return nil
+}
+
+// nextArrival returns the segment that must be the caller's next frame, if it has arrived.
+func (in *inbound) nextArrival() *arrival {
+	if i := int(in.next - in.first); i < in.segments.Len() && in.segments.At(i).whole {
+		return in.segments.At(i)
+	}
+	return nil
+}
+
+func (b *bond) Next() []byte {
+	a := b.in.nextArrival()
+	switch {
+	case a == nil || b.in.tails+int(b.status.TailsLanded) >= max(b.limits.Landings, 1):
 		return nil
 	case a.kind != kindFrame:
 		b.fail(violation("a part of no tail"))
@@ -225,18 +280,30 @@ func (b *bond) Next() []byte {
 
 func (b *bond) Release(tail driver.Buffer) {
 	in := &b.in
-	a := in.front()
+	a := in.nextArrival()
 	if a.size != tail.Len() {
 		b.fail(violation("a tail of %d bytes where its frame says %d", a.size, tail.Len()))
 		a.whole = false // nothing more is delivered
 		return
 	}
-	in.tail, in.tailFirst, in.tailParts = tail, in.first+1, a.parts
-	in.release(len(a.stored.bytes))
-	in.ackDue = in.ackDue || in.tailParts > 0 && b.native != 0 // the parts wait for it
+	parts := a.parts
+	if in.next += 1 + uint64(parts); parts > 0 {
+		in.tails, in.lastParts = in.tails+1, parts
+		in.expect(tail)
+		b.drainHeld()
+	}
 	b.advance()
-	in.ackDue = in.ackDue || b.limits.Resets && in.tailParts == 0 && in.front() == nil // the sender waits for it
+	in.ackDue = in.ackDue || b.limits.Resets && in.tails == 0 && in.nextArrival() == nil // the sender waits for it
 	if in.ackDue {
 		b.Flush()
+	}
+}
+
+// expect gives the parts of the last tail, as far as they have not been released, their places in it.
+func (in *inbound) expect(tail driver.Buffer) {
+	start := in.next - uint64(in.lastParts)
+	for number := max(start, in.first); number < in.next; number++ {
+		a := in.reach(number)
+		a.room, a.expected, a.last = partOf(tail, int(number-start), in.lastParts), true, number == in.next-1
 	}
 }

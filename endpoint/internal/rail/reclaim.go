@@ -25,13 +25,14 @@ func (b reclaimingBond) ReclaimTails() {
 }
 
 func (b reclaimingBond) MoveTail(to driver.Buffer) {
-	if b.in.tailParts == 0 {
+	in := &b.in
+	if in.tails == 0 {
 		return
 	}
-	b.in.tail = to
+	in.expect(to)
 	for s := b.up; s != 0; s = s.rest() {
-		if r := b.rails[s.first()]; r.landing.active && r.landing.stored.block == nil {
-			r.link.(driver.Reclaimer).MoveTail(b.in.destination(r.landing.number))
+		if r := b.rails[s.first()]; r.landings.Len() > 0 && r.landings.At(0).stored.block == nil {
+			r.link.(driver.Reclaimer).MoveTail(in.at(r.landings.At(0).number).room)
 		}
 	}
 }

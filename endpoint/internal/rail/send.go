@@ -86,8 +86,8 @@ func (b *bond) Commit(size int, tail driver.Buffer) {
 	}
 }
 
-// partsFor cuts a tail finely where that helps to balance the rails, and coarsely on cards,
-// where each part costs a round trip.
+// partsFor cuts a tail finely where that helps to balance the rails, and into one part for each
+// rail on cards, where a part takes several requests.
 func (b *bond) partsFor(size int) int {
 	if size == 0 {
 		return 0
@@ -141,10 +141,6 @@ func (b *bond) send() {
 // order, so a slow rail that took more than its share would hold up the rest.
 func (b *bond) sendSegment(number uint64) bool {
 	s, r := b.segment(number), b.home
-	// A card is faster than a copy, so there a part waits until its destination is known.
-	if s.kind == kindPart && b.native != 0 && b.out.released < number-uint64(s.parts) {
-		return false
-	}
 	size := s.bytes()
 	if s.kind != kindFrame {
 		r = b.pick(b.up, s.part, size)

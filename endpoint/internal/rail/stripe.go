@@ -26,22 +26,8 @@ type stripes struct {
 	cursor   int
 	current  *rail
 	turn     int // the bytes that current may still take
-	clock    clock
+	clock    lazyClock
 	locality locality
-}
-
-// A clock is read at most once in a call to the bond, and only for bulk.
-type clock struct{ time time.Duration }
-
-var started = time.Now()
-
-func (c *clock) expire() { c.time = 0 }
-
-func (c *clock) now() time.Duration {
-	if c.time == 0 {
-		c.time = time.Since(started)
-	}
-	return c.time
 }
 
 // A meter knows how much bulk a rail has outstanding, and how fast it gets rid of it.

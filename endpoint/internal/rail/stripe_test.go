@@ -68,7 +68,7 @@ func (l *idleLink) Finished(results []driver.Result) []driver.Result {
 
 // idleBond is a bond even of one rail.
 func idleBond(t testing.TB, infos []driver.Info) (oneSidedBond, []*idleLink) {
-	d := &bundle{peers: infos}
+	d := &bundle{peers: infos, clock: systemClock{}}
 	var links []*idleLink
 	for _, info := range infos {
 		links = append(links, &idleLink{info: info})

@@ -28,7 +28,7 @@ const (
 	More                               // payload
 	Abort                              // the message that was begun is void
 	Offer                              // class, tag, size, id: it stays with the sender until pulled
-	Pull                               // id, offset, size: answered like Get
+	Pull                               // id, offset, size: answered like Get; an empty one ends an offer that could be read
 	Dropped                            // id: the receiver does not want it
 	Withdraw                           // id: the sender takes it back
 	StreamEnd                          // no byte of the stream follows
@@ -62,10 +62,15 @@ const (
 	Bye                            // nothing follows, and nothing was lost
 )
 
-// Bytes that the receiver copies from its mapping of the sender's region.
+// Bytes that the receiver takes from the sender's region, through its mapping or by its card.
 const (
 	Source  Kind = iota + Bye + 1 // region, offset, offer's id or zero: where those of that Offer, or of the next PutFrom, lie
 	PutFrom                       // region, offset, size: answered like Put
+)
+
+// Order on a link that lands several tails at once.
+const (
+	Fence Kind = iota + PutFrom + 1 // what follows waits until the tails before it have landed
 	kinds
 )
 

@@ -1,0 +1,135 @@
+package protocol
+
+import (
+	"encoding/binary"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/stage"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/mr"
+)
+
+// atomicTarget runs the peer's atomics on a CPU of this host whatever the path, as mapped ones do, which is
+// what makes them atomic among all peers. One on a GPU takes two copies, so it runs in the background.
+type atomicTarget struct {
+	unanswered ring.Ring[peerAtomic] // one on a GPU, and those that have come since
+	onGPU      sync.WaitGroup        // the copies of that one
+}
+
+type peerAtomic struct {
+	kind     wire.Kind
+	verdict  refusal
+	operands [2]uint64
+	word     driver.Buffer
+	grant    *grant
+	old      uint64
+}
+
+func (c *Conn) onAtomic(r *wire.Record) error {
+	if c.unanswered.Len() >= maxAnswers {
+		return violation("it asked for an atomic with %d unanswered", c.unanswered.Len())
+	}
+	c.work++
+	g, word, verdict := c.reach(r.Args[0], r.Args[1], wordSize, mr.RemoteAtomic)
+	if verdict == granted && word.Addr()%wordSize != 0 {
+		verdict = misaligned
+	}
+	var old uint64
+	operands := [2]uint64(r.Args[2:])
+	switch {
+	case verdict != granted:
+	case word.OnGPU():
+		g.uses++
+		if c.unanswered.Push(peerAtomic{kind: r.Kind, operands: operands, word: word, grant: g}); c.unanswered.Len() == 1 {
+			c.startOnGPU()
+		}
+		return nil
+	case g.fragile:
+		old, verdict = applyFragile(r, hostWord(word))
+	default:
+		old = apply(r.Kind, operands, hostWord(word))
+	}
+	if c.unanswered.Len() > 0 {
+		c.unanswered.Push(peerAtomic{verdict: verdict, old: old})
+	} else {
+		c.record(wire.Word, wire.Args{uint64(verdict), old})
+	}
+	return nil
+}
+
+// startOnGPU runs the oldest unanswered atomic.
+func (c *Conn) startOnGPU() {
+	a := *c.unanswered.At(0)
+	c.onGPU.Add(1)
+	c.config.Host.Background(func() {
+		defer c.onGPU.Done()
+		var err error
+		if a.old, err = applyOnGPU(a.kind, a.operands, a.word); err != nil {
+			a.verdict = gpuFailed
+		}
+	}, func() {
+		c.unuse(a.grant)
+		*c.unanswered.At(0) = peerAtomic{verdict: a.verdict, old: a.old}
+		c.answerAtomics()
+	})
+}
+
+func (c *Conn) answerAtomics() {
+	for c.unanswered.Len() > 0 && c.unanswered.At(0).grant == nil {
+		a := c.unanswered.Pop()
+		c.record(wire.Word, wire.Args{uint64(a.verdict), a.old})
+	}
+	if c.stalled = false; c.unanswered.Len() > 0 {
+		c.startOnGPU()
+	}
+}
+
+// awaitsAtomic reports whether an atomic has yet to run on part of memory, and if so sets stalled. Its caller
+// may have cancelled it, and what that does next must not be overtaken.
+func (c *Conn) awaitsAtomic(memory driver.Buffer) bool {
+	for i := range c.unanswered.Len() {
+		if word := c.unanswered.At(i).word; word.Len() > 0 && word.Addr() < memory.Addr()+uintptr(memory.Len()) && memory.Addr() < word.Addr()+wordSize {
+			c.stalled = true
+			return true
+		}
+	}
+	return false
+}
+
+func hostWord(word driver.Buffer) *uint64 {
+	return (*uint64)(unsafe.Pointer(unsafe.SliceData(word.Bytes())))
+}
+
+func apply(kind wire.Kind, operands [2]uint64, word *uint64) (old uint64) {
+	if kind == wire.FetchAdd {
+		return atomic.AddUint64(word, operands[0]) - operands[0]
+	}
+	for {
+		if old = atomic.LoadUint64(word); old != operands[0] || atomic.CompareAndSwapUint64(word, old, operands[1]) {
+			return old
+		}
+	}
+}
+
+// gpuAtomics makes a read and a write of GPU memory one step for all peers. Kernels do not take it.
+var gpuAtomics sync.Mutex
+
+func applyOnGPU(kind wire.Kind, operands [2]uint64, word driver.Buffer) (uint64, error) {
+	gpuAtomics.Lock()
+	defer gpuAtomics.Unlock()
+	var raw [wordSize]byte
+	if err := stage.Read(raw[:], word); err != nil {
+		return 0, err
+	}
+	value := binary.NativeEndian.Uint64(raw[:])
+	old := apply(kind, operands, &value)
+	if value == old {
+		return old, nil
+	}
+	binary.NativeEndian.PutUint64(raw[:], value)
+	return old, stage.Write(word, raw[:])
+}
