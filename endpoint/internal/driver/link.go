@@ -162,7 +162,10 @@ type RemoteKeys []RemoteKey
 type RemoteKey struct {
 	Base, Key uint64
 	Epoch     uint32 // for a link of several rails: on which of a rail's connections the key is good
-	OnGPU     bool
+	// Nearest, for such a link, has a bit for each rail whose card is nearest the region's GPU, or none
+	// if all are alike. It is the same in each entry.
+	Nearest uint32
+	OnGPU   bool
 }
 
 // A Transfer is one put or get of 1 to MaxPiece bytes.

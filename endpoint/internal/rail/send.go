@@ -1,6 +1,8 @@
 package rail
 
 import (
+	"cmp"
+
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 )
@@ -74,7 +76,7 @@ func (b *bond) Reserve(least int) []byte {
 }
 
 func (b *bond) Commit(size int, tail driver.Buffer) {
-	frame := segment{kind: kindFrame, frame: b.out.arena.keep(size), size: tail.Len(), parts: b.partsFor(tail.Len()), ends: tail.Len() == 0}
+	frame := segment{kind: kindFrame, frame: b.out.arena.keep(size), size: tail.Len(), parts: b.partsFor(tail), ends: tail.Len() == 0}
 	if size >= min(bulkFrame, b.limits.Frame*3/4) {
 		frame.kind = kindBulkFrame
 	}
@@ -88,11 +90,12 @@ func (b *bond) Commit(size int, tail driver.Buffer) {
 
 // partsFor cuts a tail finely where that helps to balance the rails, and into one part for each
 // rail on cards, where a part takes several requests.
-func (b *bond) partsFor(size int) int {
+func (b *bond) partsFor(tail driver.Buffer) int {
+	size := tail.Len()
 	if size == 0 {
 		return 0
 	}
-	spread, least := b.up.size(), b.needs.MinTail
+	spread, least := cmp.Or(b.gpuRails(tail, 0), b.up).size(), b.needs.MinTail
 	if b.native == 0 {
 		spread, least = spread*maxParts/maxRails, max(least, finePart)
 	}
@@ -143,7 +146,7 @@ func (b *bond) sendSegment(number uint64) bool {
 	s, r := b.segment(number), b.home
 	size := s.bytes()
 	if s.kind != kindFrame {
-		r = b.pick(b.up, s.part, size)
+		r = b.pick(cmp.Or(b.gpuRails(s.part, 0), b.up), s.part, size)
 	}
 	h := header{kind: s.kind, number: number, parts: uint16(s.parts), size: uint32(s.size)}
 	if !b.put(r, &h, s.frame.bytes, s.part) {

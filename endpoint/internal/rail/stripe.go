@@ -83,6 +83,16 @@ func (m *meter) sooner(other *meter, size int) bool {
 	return float64(m.load+size)*other.speed < float64(other.load+size)*m.speed
 }
 
+// gpuRails returns the rails that are up and nearest to local's GPU, and to the peer's if that has named any in
+// remote. If none is nearest to both, it returns those of either. It is empty if any rail will do.
+func (b *bond) gpuRails(local driver.Buffer, remote set) set {
+	near, remote := b.locality.nearGPU(local)&b.up, remote&b.up
+	if both := near & remote; both != 0 {
+		return both
+	}
+	return near | remote
+}
+
 // pick returns the rail among open, which is not empty, for size bytes of memory. It compares
 // only two, in rotation: that balances nearly as well as a search, and costs the same for any
 // number of rails.

@@ -13,6 +13,9 @@ import (
 // anyEpoch marks a key that is the device's own, and so outlasts a rail's connections.
 const anyEpoch = math.MaxUint32
 
+// nearestSize is that of the set of rails nearest a region, which comes before its keys.
+const nearestSize = 4
+
 // A oneSidedBond is a bond whose rails are all [driver.OneSided].
 type oneSidedBond struct{ *bond }
 
@@ -46,6 +49,7 @@ func (r *rail) exposer() (driver.Exposer, uint32) {
 
 func (b oneSidedBond) Expose(region *registry.Region) (exposed []byte, _ error) {
 	failures, some := errors.New("no rail can reach the region"), false
+	exposed = little.AppendUint32(nil, uint32(b.locality.nearGPU(driver.Whole(region))))
 	for _, r := range b.rails {
 		var key []byte
 		exposer, epoch := r.exposer()
@@ -64,7 +68,10 @@ func (b oneSidedBond) Expose(region *registry.Region) (exposed []byte, _ error) 
 }
 
 func (b oneSidedBond) Import(exposed []byte) (driver.RemoteKeys, error) {
-	fields, err := parseFields(exposed, len(b.rails))
+	if len(exposed) < nearestSize {
+		return nil, violation("a region's keys of %d bytes", len(exposed))
+	}
+	fields, err := parseFields(exposed[nearestSize:], len(b.rails))
 	if err != nil {
 		return nil, err
 	}
@@ -78,6 +85,7 @@ func (b oneSidedBond) Import(exposed []byte) (driver.RemoteKeys, error) {
 			keys[i] = own[0]
 			keys[i].Epoch = fields[i].epoch
 		}
+		keys[i].Nearest = little.Uint32(exposed)
 	}
 	return keys, nil
 }
@@ -114,21 +122,33 @@ func (b oneSidedBond) Transfer(transfers []driver.Transfer) (taken int) {
 // railFor returns a rail that has room and t's key. If it returns none, it says whether
 // that is only for lack of room.
 func (b *bond) railFor(t *driver.Transfer) (_ *rail, wait bool) {
+	// A GPU's rails take all that comes, or the transfers of other GPUs would wait behind it while theirs are idle.
+	if r := b.pickWithKey(b.gpuRails(t.Local, set(t.Keys[0].Nearest)), t); r != nil {
+		return r, false
+	}
 	open := b.up &^ b.full
 	if open == 0 {
 		return nil, true
 	}
-	for open != 0 {
-		r := b.pick(open, t.Local, t.Local.Len())
-		if r.hasKey(t) {
-			return r, false
-		}
-		open &^= r.bit
+	if r := b.pickWithKey(open, t); r != nil {
+		return r, false
 	}
 	for s := b.up & b.full; s != 0 && !wait; s = s.rest() {
 		wait = b.rails[s.first()].hasKey(t)
 	}
 	return nil, wait
+}
+
+// pickWithKey returns nil if no rail among open has t's key.
+func (b *bond) pickWithKey(open set, t *driver.Transfer) *rail {
+	for open != 0 {
+		r := b.pick(open, t.Local, t.Local.Len())
+		if r.hasKey(t) {
+			return r
+		}
+		open &^= r.bit
+	}
+	return nil
 }
 
 // assign declines the flight if r is nil.
