@@ -8,6 +8,7 @@ import (
 
 // An Attached is an [Attachment] as the handler sees it. Nothing moves until the handler asks. Its methods end with the
 // handler's context, and those of one call take turns. When one returns, for any reason, its memory is the handler's again.
+// If one fails after it has begun to move bytes, so does the call.
 //
 // If a span's region grants RemoteRead, the caller is given a handle to that span and gets the bytes itself, which
 // is fastest. On a card it likewise puts them into a span that grants RemoteWrite. Other memory is never exposed.

@@ -125,7 +125,7 @@ func (s *clientSession) obey(ctx context.Context, p *pending, request []byte, at
 		p.context = &moveContext{Context: ctx}
 	}
 	p.context.stopped.Store(false)
-	p.stoppable = !m.write || m.target != payloadTarget
+	p.moving = true
 	s.unattended++
 	s.settle()
 	s.mu.Unlock()
@@ -135,9 +135,10 @@ func (s *clientSession) obey(ctx context.Context, p *pending, request []byte, at
 	} else {
 		err = s.moveByMessages(p.context, p.id, m, &target)
 	}
+	s.core.HandOver()
 	s.mu.Lock()
 	s.unattended--
-	if p.stoppable = false; err == nil && m.acknowledged() && !p.ended {
+	if p.moving = false; err == nil && m.acknowledged() && !p.ended {
 		s.out.queueEmpty(kindMoved, p.id)
 	}
 	return err

@@ -26,7 +26,8 @@ type Call struct {
 
 	// The session's mutex guards these.
 	mover     *mover
-	cancelled bool // the client's last frame has come
+	turn      uint64 // the reader's, if that runs the handler
+	cancelled bool   // the client's last frame has come
 
 	failure *Error
 }
@@ -66,8 +67,10 @@ func (c *Call) Peer() net.Addr { return c.session.conn.RemoteAddr() }
 // TLSState returns the state of the handshake's TLS, which holds the caller's certificate, if there was any.
 func (c *Call) TLSState() (tls.ConnectionState, bool) { return c.session.conn.TLSState() }
 
-// small reports whether c has all that it needs of its caller.
-func (c *Call) small() bool { return c.mover == nil && c.stream == nil }
+// mayBeQuick reports whether c is a call whose request has come, and whose method has lately been quick.
+func (c *Call) mayBeQuick() bool {
+	return c.stream == nil && c.size <= maxInline && c.method.record.quick()
+}
 
 // serve is a goroutine for c, which was counted as woken.
 func (c *Call) serve() {
@@ -157,7 +160,9 @@ func (c *Call) conclude(err error, started bool, began time.Duration) (ended tim
 		}
 	}
 	if c.context.end(context.Canceled); c.mover != nil {
-		c.mover.awaitIdle()
+		if err := c.mover.outcome(); err != nil && c.failure == nil {
+			c.failure, c.reply = afterStart(asError(err)), nil
+		}
 	}
 	c.session.server.gate.leave(c.size)
 	ended = now()

@@ -112,7 +112,7 @@ func (s *clientSession) readUnattended() {
 	s.settle()
 }
 
-// read takes one packet, unless ctx ends first.
+// read takes the next packets, unless ctx ends first.
 func (s *clientSession) read(ctx context.Context) {
 	s.reading = true
 	s.mu.Unlock()
@@ -121,12 +121,15 @@ func (s *clientSession) read(ctx context.Context) {
 	if s.reading = false; err != nil && errors.Is(err, ctx.Err()) {
 		return
 	}
-	for len(packet) > 0 && err == nil && s.err == nil {
+	for packets := 1; len(packet) > 0 && err == nil && s.err == nil; {
 		var f frame
 		if f, packet, err = cutFrame(packet); err == nil {
 			err = s.onFrame(f)
 		} else if !s.greeted {
 			err = errNotRPC
+		}
+		if len(packet) == 0 && len(s.calls) > 0 && packets < earlyFrames {
+			packet, packets = s.arrived(), packets+1
 		}
 	}
 	if err != nil && s.err == nil {
@@ -215,7 +218,7 @@ func (s *clientSession) onEnd(p *pending, f frame) error {
 	var failure *Error
 	switch {
 	case p == nil:
-	case e.size > maxInline && e.size != p.replySize:
+	case (e.size > maxInline || e.code == OK && p.replySize > 0) && e.size != p.replySize:
 		return violation("a reply of %d bytes after %d were moved", e.size, p.replySize)
 	case e.code != OK:
 		failure = &Error{Code: e.code, Message: string(e.message), Details: slices.Clone(e.inline), MayHaveRun: e.ran || p.replySize > 0}
@@ -225,9 +228,7 @@ func (s *clientSession) onEnd(p *pending, f frame) error {
 		p.reply = append(p.reply[:0], e.inline...)
 	}
 	if p != nil {
-		if p.muted = e.muted; e.size <= maxInline { // any reply that was on its way has been given up
-			p.replySize = 0
-		}
+		p.muted, p.whole = e.muted, failure == nil || e.size > maxInline
 	}
 	s.end(f.id, failure)
 	return nil
@@ -242,7 +243,9 @@ func (s *clientSession) onMove(p *pending, f frame) error {
 		return err
 	}
 	if m := &p.next; m.write && m.target == payloadTarget {
-		if m.pieces[0].length > s.maxReply {
+		if m.pieces[0].length <= maxInline {
+			return f.unexpected()
+		} else if m.pieces[0].length > s.maxReply {
 			s.giveUp(p, s.tooLarge(m.pieces[0].length))
 			return nil
 		}

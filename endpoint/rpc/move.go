@@ -37,7 +37,8 @@ const (
 
 func (m *move) byHandle() bool { return m.handle != mr.Remote{} }
 
-// acknowledged reports whether the caller answers with a frame. A read's messages are its answer, and nothing follows a reply.
+// acknowledged reports whether the caller answers with a frame, which the next move waits for. A read's messages are its answer,
+// and nothing follows a reply.
 func (m *move) acknowledged() bool { return m.byHandle() || m.write && m.target != payloadTarget }
 
 func (o *outbox) queueMove(id uint64, m *move) {

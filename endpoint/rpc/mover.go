@@ -21,7 +21,7 @@ type mover struct {
 	pageSize int
 	eager    int // bytes of the move's small pieces
 	onePiece [1]piece
-	// err is final, since the caller may be stuck in the move that failed.
+	// err is final, and fails the call, since the caller may be stuck in the move that failed.
 	err   error
 	muted bool
 
@@ -108,11 +108,11 @@ func (m *mover) busy() bool {
 	return !idle
 }
 
-// awaitIdle follows the end of the call's context, after which no move begins.
-func (m *mover) awaitIdle() {
+// outcome follows the end of the call's context, after which no move begins.
+func (m *mover) outcome() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.local = memory{}
+	return m.err
 }
 
 // run does the move that has been built.
@@ -139,27 +139,30 @@ func (m *mover) run() {
 func (m *mover) exchange(ctx context.Context) error {
 	s := m.call.session
 	s.mu.Lock()
-	s.out.queueMove(m.call.id, &m.move)
-	m.awaiting = m.move.acknowledged()
-	s.flush()
-	s.mu.Unlock()
-	if !m.move.byHandle() {
-		if err := m.exchangePieces(ctx); err != nil {
-			return err
-		}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	defer s.settle()
-	for m.awaiting {
-		if err := s.wait(ctx, &m.waiter); err != nil {
-			if m.move.byHandle() && !m.move.write {
+	err := m.awaitMoved(ctx)
+	if err == nil {
+		s.out.queueMove(m.call.id, &m.move)
+		if m.awaiting = m.move.acknowledged(); m.move.byHandle() {
+			if err = m.awaitMoved(ctx); err != nil && !m.move.write {
 				m.stopPuts()
 			}
-			return err
 		}
 	}
-	return nil
+	s.flush()
+	s.mu.Unlock()
+	if err != nil || m.move.byHandle() {
+		return err
+	}
+	defer s.core.HandOver()
+	return m.exchangePieces(ctx)
+}
+
+func (m *mover) awaitMoved(ctx context.Context) (err error) {
+	for s := m.call.session; m.awaiting && err == nil; {
+		s.stepDown(m.call)
+		err = s.wait(ctx, &m.waiter)
+	}
+	return err
 }
 
 func (m *mover) exchangePieces(ctx context.Context) error {

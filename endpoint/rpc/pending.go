@@ -23,13 +23,14 @@ type pending struct {
 	reply    []byte
 	ended    bool
 	err      *Error
+	whole    bool // its end counts on the last move, whose messages have all been sent
 	muted    bool // see endFrame
 
 	current, next move
 	hasNext       bool
 	replySize     int // of one that is moved
 	context       *moveContext
-	stoppable     bool // the end of the call makes the current move pointless
+	moving        bool
 
 	// A stream counts itself.
 	stats *callstats.Method
@@ -80,7 +81,8 @@ func (s *clientSession) start(ctx context.Context, p *pending, attach []Attachme
 		}
 	}
 	s.lastID++
-	p.id, p.ended, p.err, p.muted, p.hasNext, p.replySize = s.lastID, false, nil, false, false, 0
+	p.id, p.err, p.replySize = s.lastID, nil, 0
+	p.ended, p.whole, p.muted, p.hasNext = false, false, false, false
 	s.calls[p.id] = p
 	s.out.queueRequest(p.id, &p.request, timeout, attach)
 	return nil
@@ -112,7 +114,7 @@ func (s *clientSession) admitNext() {
 func (s *clientSession) complete(ctx context.Context, p *pending, attach []Attachment) *Error {
 	var err error
 	for err == nil {
-		if p.hasNext && (!p.ended || p.replySize > 0) {
+		if p.hasNext && (!p.ended || p.whole) {
 			err = s.obey(ctx, p, p.request.body, attach)
 		} else if p.ended {
 			break
@@ -135,7 +137,7 @@ func (s *clientSession) complete(ctx context.Context, p *pending, attach []Attac
 		s.out.queueEmpty(kindCancel, p.id)
 	}
 	switch {
-	case p.replySize == 0:
+	case !p.whole:
 	case err != nil:
 		return s.explain(ctx, err)
 	case p.err != nil:
@@ -159,7 +161,6 @@ func (s *clientSession) explain(ctx context.Context, err error) *Error {
 func (s *clientSession) giveUp(p *pending, err *Error) {
 	s.calls[p.id] = nil
 	s.unattended++
-	p.replySize = 0
 	s.finish(p, err)
 	if p.request.stream == nil {
 		if err := s.core.Mute(p.id); err != nil {
@@ -189,9 +190,6 @@ func (s *clientSession) end(id uint64, err *Error) {
 		s.core.Unmute(id)
 		return
 	}
-	if s.err != nil {
-		p.replySize = 0
-	}
 	s.finish(p, err)
 }
 
@@ -202,7 +200,7 @@ func (s *clientSession) finish(p *pending, err *Error) {
 		stream.finish(err)
 		p.stats.Count(int(err.code()), now()-p.began)
 	}
-	if p.stoppable {
+	if p.moving && !p.whole {
 		p.context.stopped.Store(true)
 		s.core.Interrupt()
 	}

@@ -52,12 +52,11 @@ func (s *serverSession) read() {
 		case err != nil:
 			s.abort(err)
 		case c == nil:
-		case clock < budgetEnds && c.method.record.quick() && c.small() && s.server.gate.tryEnter():
-			s.running = c.method
+		case clock < budgetEnds && c.mayBeQuick() && s.server.gate.tryEnter():
+			s.running, c.turn = c.method, s.server.watchdog.enter(s)
 			s.mu.Unlock()
-			count := s.server.watchdog.enter(s)
 			clock = c.run(clock)
-			stillReads := s.turn.leave(count)
+			stillReads := s.turn.leave(c.turn)
 			s.mu.Lock()
 			if c.end(); !stillReads {
 				s.flush()
@@ -80,7 +79,19 @@ func (s *serverSession) relieve() {
 	s.read()
 }
 
+// stepDown is relieve for a handler that is about to wait for a frame.
+func (s *serverSession) stepDown(c *Call) {
+	if c.turn != 0 && s.turn.leave(c.turn) {
+		go s.read()
+	}
+}
+
 func (s *serverSession) nextPacket() {
+	if s.out.frames < earlyFrames && s.backlog() <= 1 {
+		if s.unread = s.arrived(); len(s.unread) > 0 {
+			return
+		}
+	}
 	s.flush()
 	_ = s.awaitBacklog(context.Background(), maxBacklog) // it has no end
 	woke := s.woken > 0

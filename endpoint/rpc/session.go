@@ -56,6 +56,13 @@ func (s *session) receive(ctx context.Context) ([]byte, error) {
 	}
 }
 
+// arrived is receive for a packet that has come already, and otherwise returns none. Taking those before answering
+// any is what lets the packets of busy callers grow.
+func (s *session) arrived() []byte {
+	n, _ := s.core.TryRecv(s.packet)
+	return s.packet[:n]
+}
+
 // A waiter is a goroutine's place to sleep.
 type waiter struct {
 	signal   chan struct{}

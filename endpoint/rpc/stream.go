@@ -23,6 +23,7 @@ type Stream struct {
 	sender  waiter
 	window  int
 	sendErr error
+	sent    bool // since the last Recv
 
 	receiver waiter
 	inbox    bufferQueue
@@ -41,7 +42,7 @@ type side interface {
 
 const (
 	// A message of any size may begin while less than streamWindow is unread.
-	streamWindow = 1 << 20
+	streamWindow = 2 << 20
 	// messageCost stands for what storing a message takes beside its bytes.
 	messageCost = 64
 	// maxData lets two parts of a message fill a packet.
@@ -54,7 +55,7 @@ func (st *Stream) start(session *session, side side, id uint64, maxSend int) {
 	st.session, st.side, st.id, st.maxSend, st.window = session, side, id, maxSend, streamWindow
 }
 
-// Send queues a copy of p. It waits while the peer has 1 MiB unread. At the caller it returns io.EOF once the
+// Send queues a copy of p. It waits while the peer has 2 MiB unread. At the caller it returns io.EOF once the
 // stream has ended, and Recv says how.
 func (st *Stream) Send(p []byte) error {
 	if len(p) > st.maxSend {
@@ -81,12 +82,28 @@ func (st *Stream) Send(p []byte) error {
 		b := s.out.begin(kindData, st.id, maxNumber+len(part))
 		s.out.commit(append(appendSize(b, len(p)), part...))
 		if p = p[len(part):]; len(p) == 0 {
+			st.expectMore()
 			return nil
 		}
 		if s.out.packets.count > 1 {
 			s.flush()
 		}
 	}
+}
+
+// expectMore leaves the flush to a new goroutine if Send is being called in a loop, so that the next messages share it.
+func (st *Stream) expectMore() {
+	s := st.session
+	if st.sent && s.woken == 0 && s.out.frames < earlyFrames && s.backlog() == 1 && !s.out.flushing {
+		s.woken++
+		go func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.woken--
+			st.side.settle()
+		}()
+	}
+	st.sent = true
 }
 
 // CloseSend tells the handler that no more messages follow. A handler does so by returning; there it only forbids Send.
@@ -125,7 +142,7 @@ func (st *Stream) next() (*buffer, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer st.side.settle()
-	for st.inbox.count == 0 {
+	for st.sent = false; st.inbox.count == 0; {
 		if st.recvErr != nil {
 			return nil, st.recvErr
 		}

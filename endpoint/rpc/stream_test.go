@@ -42,7 +42,7 @@ func TestStreamEndsBehindItsMessages(t *testing.T) {
 }
 
 func TestUnreadStreamsHoldUpNothingElse(t *testing.T) {
-	const streams, size = 80, 64 << 10
+	const streams, size = 40, 64 << 10
 	s := newService(t, rpc.ServerConfig{})
 	var sent, ended atomic.Int32
 	var all []*rpc.Stream
@@ -55,11 +55,11 @@ func TestUnreadStreamsHoldUpNothingElse(t *testing.T) {
 			return err
 		}))
 	}
-	for sent.Load() < streams*(1<<20/size) {
+	for sent.Load() < streams*(2<<20/size) {
 		s.works(t)
 	}
 	s.works(t)
-	require.EqualValues(t, streams*(1<<20/size), sent.Load(), "each stops at its window")
+	require.EqualValues(t, streams*(2<<20/size), sent.Load(), "each stops at its window")
 	for range 100 {
 		_, err := all[0].Recv(nil)
 		require.NoError(t, err)

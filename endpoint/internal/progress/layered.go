@@ -23,6 +23,17 @@ func (c *Conn) Post(p []byte) bool {
 	return written
 }
 
+// TryRecv receives an untagged message that has arrived already and fits in p, and reports whether there was one.
+func (c *Conn) TryRecv(p []byte) (n int, ok bool) {
+	c.mu.Lock()
+	if n, _, ok = c.proto.TryRecv(protocol.Match{Class: wire.Untagged}, p); ok {
+		c.proto.Count(protocol.Recvs, n, nil)
+		c.leave()
+	}
+	c.mu.Unlock()
+	return n, ok
+}
+
 // Offer sends a tagged message, which is not empty, by rendezvous: it waits for its receiver, lands
 // in that one's buffer, and holds up no other message. If it is private, the peer never maps its memory or gets a key to it.
 func (c *Conn) Offer(ctx context.Context, tag uint64, local protocol.Local, private bool) error {
@@ -42,6 +53,16 @@ func (c *Conn) Offer(ctx context.Context, tag uint64, local protocol.Local, priv
 	c.freeCall(w)
 	c.proto.Count(protocol.Sends, buffer.Len(), err)
 	return err
+}
+
+// HandOver follows the last of a goroutine's calls. One that has spun is counted on to come back and poll for those who still wait.
+func (c *Conn) HandOver() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cover >= bySpinner && !c.attended() && !c.parked.Empty() {
+		c.setCover(uncovered)
+		c.rouse()
+	}
 }
 
 // Mute drops every message with that tag, stored or still to come, until Unmute.
