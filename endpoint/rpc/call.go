@@ -72,13 +72,9 @@ func (c *Call) mayBeQuick() bool {
 	return c.stream == nil && c.size <= maxInline && c.method.record.quick()
 }
 
-// serve is a goroutine for c, which was counted as woken.
+// serve runs c on a goroutine of its own.
 func (c *Call) serve() {
 	s := c.session
-	s.mu.Lock()
-	s.woken--
-	s.flush()
-	s.mu.Unlock()
 	if c.size <= maxInline && s.server.gate.tryEnter() || s.server.gate.enter(&c.context, c.size) {
 		c.run(now())
 	} else {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/endpoint/internal/callstats"
+	"github.com/weft/weft/endpoint/internal/ring"
 )
 
 // A serverSession has one goroutine at a time that reads, and runs the quick handlers.
@@ -19,11 +20,13 @@ type serverSession struct {
 	oneSided bool
 	turn     turn
 
-	calls    map[uint64]*Call
-	unread   []byte  // the rest of the packet
-	running  *method // the last that the reader ran
-	draining bool
-	closing  bool
+	calls     map[uint64]*Call
+	unread    []byte           // the rest of the packet
+	running   *method          // the last that the reader ran
+	starting  ring.Ring[*Call] // each has a goroutine on its way
+	serveNext func()           // a go statement that calls this allocates nothing
+	draining  bool
+	closing   bool
 }
 
 // maxBacklog is how many packets of replies a client may leave unread before its requests are left unread too.
@@ -32,6 +35,7 @@ const maxBacklog = 64
 func newServerSession(server *Server, conn *endpoint.Conn) *serverSession {
 	s := &serverSession{server: server, calls: map[uint64]*Call{}}
 	s.init(conn)
+	s.serveNext = s.serveStarting
 	s.oneSided = s.core.Stats().OneSided
 	s.out.queueHello(limits{server.config.MaxCallsPerConn, server.config.MaxRequestBytes})
 	return s
@@ -65,10 +69,20 @@ func (s *serverSession) read() {
 			}
 		default:
 			s.woken++
-			go c.serve()
+			s.starting.Push(c)
+			go s.serveNext()
 		}
 	}
 	s.mu.Unlock()
+}
+
+func (s *serverSession) serveStarting() {
+	s.mu.Lock()
+	c := s.starting.Pop()
+	s.woken--
+	s.flush()
+	s.mu.Unlock()
+	c.serve()
 }
 
 // relieve takes the place of a reader that is stuck in a handler.

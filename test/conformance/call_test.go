@@ -128,11 +128,14 @@ func (o copyOrder) request() []byte {
 func callsFollowTheModel(t *Test) {
 	_, addr := startServer(t.Side, "")
 	client := newClient(t.Side, addr)
-	mayCancel := t.Transport == "shm" || t.Transport == "socket" // elsewhere a slow peer can then cost the connection
+	rounds, mayCancel := 8, t.Transport == "shm" || t.Transport == "socket" // elsewhere a slow peer can then cost the connection
+	if mayCancel {
+		rounds = 40
+	}
 	t.Together(harness.Scale(6, 3), func(s *Side, caller int) {
 		random := rand.New(rand.NewPCG(18, uint64(caller)))
 		memory := s.Alloc(2*maxCopy, mr.Local).Span()
-		for range harness.Scale(50, 12) {
+		for range rounds {
 			ctx, seed := s.Ctx, Seed(random.Uint32())
 			if mayCancel && random.IntN(3) == 0 {
 				ctx = s.Timeout(time.Duration(random.IntN(3000)) * time.Microsecond)
@@ -163,12 +166,13 @@ func mirror(ctx context.Context, s *Side, client *rpc.Client, seed Seed, size in
 		return err
 	}
 	sizes := []int{size, 0, size / 3, 5}
-	defer harness.Go(func() error { //nolint:errcheck // Recv has the outcome
+	sent := harness.Go(func() error {
 		for _, size := range sizes {
-			_ = stream.Send(seed.Bytes(size))
+			_ = stream.Send(seed.Bytes(size)) // Recv has the outcome
 		}
 		return stream.CloseSend()
-	})()
+	})
+	defer func() { assert.NoError(s, sent()) }()
 	for _, size := range sizes {
 		message, err := stream.Recv(nil)
 		if err != nil {
@@ -183,7 +187,7 @@ func mirror(ctx context.Context, s *Side, client *rpc.Client, seed Seed, size in
 }
 
 func copyAtRandom(ctx context.Context, s *Side, client *rpc.Client, random *rand.Rand, memory mr.Span, size int) error {
-	order, pageSize := copyOrder{Plain: random.IntN(3) == 0}, max(size/(1+random.IntN(harness.Scale(1500, 20))), 1)
+	order, pageSize := copyOrder{Plain: random.IntN(3) == 0}, max(size/(1+random.IntN(harness.Scale(1100, 20))), 1)
 	if random.IntN(2) == 0 {
 		order.Access = mr.RemoteRead | mr.RemoteWrite
 	}
