@@ -25,6 +25,10 @@ var pinnedBytes atomic.Int64
 // registration. Software providers are included, though they lock no page.
 func Pinned() int64 { return pinnedBytes.Load() }
 
+// Pinnable returns the most that this process could pin: RLIMIT_MEMLOCK where that
+// applies, and never more than the host's memory.
+func Pinnable() int64 { return pinnableBytes() }
+
 // A MemlockError reports a registration that the locked-memory limit refused
 // even after idle cache entries had made way. It matches syscall.ENOMEM.
 type MemlockError struct {

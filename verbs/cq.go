@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"context"
+	"math"
 	"unsafe"
 
 	"github.com/weft/weft/cgo/ibv"
@@ -18,14 +19,22 @@ type CQ struct {
 	native ibv.CQ
 	device *Device
 	depth  int
+	vector int
 	fd     int
 	waiter *netpoll.Waiter
 }
 
 // NewCQ creates a queue for at least depth completions. Make it as deep as all the queues
 // that report to it, since a failure completes every request, and an overrun is fatal.
-func (d *Device) NewCQ(depth int) (*CQ, error) {
+func (d *Device) NewCQ(depth int) (*CQ, error) { return d.NewCQOnVector(depth, 0) }
+
+// NewCQOnVector is NewCQ, which uses completion vector 0, for any vector modulo the device's
+// count. Each vector is an interrupt, so queues on different ones wake on different cores.
+func (d *Device) NewCQOnVector(depth, vector int) (*CQ, error) {
 	const op = "create a completion queue"
+	if vector < 0 {
+		return nil, d.invalid(op, "the completion vector is %d and must not be negative", vector)
+	}
 	if depth < 1 || depth > d.info.MaxCQDepth {
 		return nil, d.invalid(op, "the depth is %d and must be from 1 to %d", depth, d.info.MaxCQDepth)
 	}
@@ -33,17 +42,20 @@ func (d *Device) NewCQ(depth int) (*CQ, error) {
 		return nil, d.closed(op)
 	}
 	defer d.gate.Leave()
-	native, depth, fd, err := d.native.CreateCQ(depth)
+	native, depth, vector, fd, err := d.native.CreateCQ(depth, vector&math.MaxInt32)
 	if err != nil {
 		return nil, d.failHint(op, err, "%s", queueHint(err))
 	}
-	cq := &CQ{native: native, device: d, depth: depth, fd: fd, waiter: netpoll.New(fd)}
+	cq := &CQ{native: native, device: d, depth: depth, vector: vector, fd: fd, waiter: netpoll.New(fd)}
 	cq.gate.Open("verbs.CQ", d.track(uintptr(native), cq, native.Destroy), &d.gate)
 	return cq, nil
 }
 
 // Depth returns how many completions the queue holds.
 func (cq *CQ) Depth() int { return cq.depth }
+
+// Vector returns the queue's completion vector.
+func (cq *CQ) Vector() int { return cq.vector }
 
 // Poll moves the oldest completions into out and returns how many, without waiting. A failed
 // request is a completion like any other: see [Completion.Err].

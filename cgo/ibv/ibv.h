@@ -131,7 +131,7 @@ int weft_ibv_reg(uintptr_t pd, uint64_t start, size_t length, uint64_t iova, int
 int weft_ibv_dereg(uintptr_t mr);
 int weft_ibv_alloc_mw(uintptr_t pd, int type, uintptr_t *mw, uint32_t *rkey);
 int weft_ibv_dealloc_mw(uintptr_t mw);
-int weft_ibv_create_cq(uintptr_t context, int *depth, uintptr_t *cq, int *fd);
+int weft_ibv_create_cq(uintptr_t context, int *depth, int *vector, uintptr_t *cq, int *fd);
 int weft_ibv_destroy_cq(uintptr_t cq);
 int weft_ibv_create_qp(uintptr_t pd, int type, uintptr_t send_cq, uintptr_t recv_cq, uintptr_t srq,
 		       struct ibv_qp_cap *cap, uintptr_t *qp, uint32_t *number);

@@ -145,14 +145,15 @@ int weft_ibv_dealloc_mw(uintptr_t mw)
 	return destroyed(ibv_dealloc_mw((struct ibv_mw *)mw));
 }
 
-int weft_ibv_create_cq(uintptr_t context, int *depth, uintptr_t *cq, int *fd)
+int weft_ibv_create_cq(uintptr_t context, int *depth, int *vector, uintptr_t *cq, int *fd)
 {
 	struct ibv_context *c = (struct ibv_context *)context;
 	struct ibv_comp_channel *channel = REAL(ibv_create_comp_channel)(c);
 	if (!channel)
 		return weft_errno(-1);
+	*vector = c->num_comp_vectors > 0 ? *vector % c->num_comp_vectors : 0;
 	int error = weft_nonblocking(channel->fd);
-	if (error || (error = weft_made(REAL(ibv_create_cq)(c, *depth, NULL, channel, 0), cq))) {
+	if (error || (error = weft_made(REAL(ibv_create_cq)(c, *depth, NULL, channel, *vector), cq))) {
 		REAL(ibv_destroy_comp_channel)(channel);
 		return error;
 	}

@@ -25,12 +25,12 @@ var (
 	_ [unsafe.Sizeof(QPCap{})]byte    = [C.sizeof_struct_ibv_qp_cap]byte{}
 )
 
-// CreateCQ creates a queue of at least depth entries. It returns the real depth and the
-// channel's descriptor, which is non-blocking.
-func (c Context) CreateCQ(depth int) (cq CQ, granted, fd int, err error) {
-	size, channel := C.int(depth), C.int(0)
-	err = errno(C.weft_ibv_create_cq(C.uintptr_t(c), &size, out(&cq), &channel))
-	return cq, int(size), int(channel), err
+// CreateCQ creates a queue of at least depth entries, on a completion vector that it takes modulo
+// their count. It returns the real depth and vector, and the channel's descriptor, which is non-blocking.
+func (c Context) CreateCQ(depth, vector int) (cq CQ, granted, chosen, fd int, err error) {
+	size, interrupt, channel := C.int(depth), C.int(vector), C.int(0)
+	err = errno(C.weft_ibv_create_cq(C.uintptr_t(c), &size, &interrupt, out(&cq), &channel))
+	return cq, int(size), int(interrupt), int(channel), err
 }
 
 // Destroy destroys the queue and its channel.

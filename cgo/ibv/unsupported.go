@@ -65,7 +65,7 @@ func (MW) Destroy() error { return errAbsent }
 func (QP) Bind(MW, Binding) (uint32, error) { return 0, errAbsent }
 
 // CreateCQ is unsupported.
-func (Context) CreateCQ(int) (CQ, int, int, error) { return 0, 0, 0, errAbsent }
+func (Context) CreateCQ(int, int) (CQ, int, int, int, error) { return 0, 0, 0, 0, errAbsent }
 
 // Destroy is unsupported.
 func (CQ) Destroy() error { return errAbsent }

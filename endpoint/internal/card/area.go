@@ -1,38 +1,135 @@
 package card
 
 import (
+	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 )
 
-// The area of a link: slots for receives and for sends, then headers, then the word that
-// flush reads land in. It comes to just under 256 KiB.
 const (
-	slotSize     = 8192 + 256 // two pages of payload and the headers of every layer
+	slotSize = driver.SlotSize
+
+	// A link on a plain queue has this many slots of its own, and pins just under 256 KiB.
 	receiveSlots = 18
 	sendSlots    = 12
-	creditSlots  = 32
-	wordSize     = 8
 
-	sendsAt   = receiveSlots * slotSize
-	creditsAt = sendsAt + sendSlots*slotSize
-	wordAt    = creditsAt + creditSlots*headerSize
-	areaSize  = wordAt + wordSize
+	// Every area ends with the slots for lone headers, the word that flush reads land in, and a short
+	// slot that only chunks use. With one slot for sends, that makes three pages.
+	headerSlots = 32
+	wordSize    = 8
+	wordAt      = headerSlots * headerSize
+	scrapAt     = wordAt + wordSize
+	extrasSize  = 3*4096 - slotSize
 )
 
-// area is registered memory. It is on the Go heap, so that a frame that is still held when
-// its link closes stays readable.
-type area struct {
-	memory []byte
-	key    uint64
+// A slot is registered memory for one send or receive. It is on the Go heap, so that it stays
+// readable when its link closes.
+type slot struct {
+	bytes []byte
+	key   uint64
+	home  home
 }
 
-// A slot is an offset into the area.
-type slot int32
+// A home is where a send's slot goes back to.
+type home uint8
 
-func (a *area) bytes(s slot, size int) []byte { return a.memory[s : int(s)+size : int(s)+size] }
+const (
+	nowhere home = iota
+	inLink
+	inPool
+	inScrap
+)
 
-func (a *area) request(op driver.Opcode, s slot, size int) driver.Request {
-	return driver.Request{Op: op, Addr: uintptr(unsafe.Pointer(&a.memory[s])), Len: uint32(size), LocalKey: a.key}
+// part returns size bytes at offset.
+func (s *slot) part(offset, size int) slot {
+	return slot{s.bytes[offset : offset+size : offset+size], s.key, s.home}
+}
+
+func (s *slot) request(op driver.Opcode, size int) driver.Request {
+	return driver.Request{Op: op, Addr: uintptr(unsafe.Pointer(unsafe.SliceData(s.bytes))), Len: uint32(size), LocalKey: s.key}
+}
+
+// cut appends the whole slots at the start of s.
+func (s *slot) cut(slots []slot, count int) []slot {
+	for i := range count {
+		slots = append(slots, s.part(i*slotSize, slotSize))
+	}
+	return slots
+}
+
+// A pool lends slots for sends to the links on shared queues, beyond the one that each has.
+// No link holds more than it leaves, so those whose peers have stopped cannot take all.
+type pool struct {
+	left atomic.Int32 // len(free)
+	mu   sync.Mutex
+	free []slot
+}
+
+func (p *pool) wouldLend(held int) bool { return held < int(p.left.Load()) }
+
+func (p *pool) lend(held int) (s slot, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.free) - 1; held <= last {
+		s, p.free, ok = p.free[last], p.free[:last], true
+		p.left.Store(int32(last))
+	}
+	return s, ok
+}
+
+func (p *pool) add(slots []slot) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.free = append(p.free, slots...)
+	p.left.Store(int32(len(p.free)))
+}
+
+// supply is the slots that a link sends from.
+type supply struct {
+	own      []slot
+	pool     *pool
+	borrowed int
+	repaid   []slot // not yet back in the pool
+	scrap    slot   // empty while it is in use
+}
+
+func (s *supply) has(mayBorrow bool) bool {
+	return len(s.own) > 0 || mayBorrow && s.pool.wouldLend(s.borrowed)
+}
+
+func (s *supply) take(mayBorrow bool) (taken slot, ok bool) {
+	if last := len(s.own) - 1; last >= 0 {
+		taken, s.own = s.own[last], s.own[:last]
+		return taken, true
+	}
+	if !s.has(mayBorrow) {
+		return slot{}, false
+	}
+	if taken, ok = s.pool.lend(s.borrowed); ok {
+		s.borrowed++
+	}
+	return taken, ok
+}
+
+// give takes a slot back, and leaves the caller none. One of the pool's waits for repay.
+func (s *supply) give(used *slot) {
+	switch used.home {
+	case nowhere:
+	case inLink:
+		s.own = append(s.own, *used)
+	case inPool:
+		s.repaid = append(s.repaid, *used)
+	case inScrap:
+		s.scrap = *used
+	}
+	*used = slot{}
+}
+
+func (s *supply) repay() {
+	if len(s.repaid) > 0 {
+		s.pool.add(s.repaid)
+		s.borrowed, s.repaid = s.borrowed-len(s.repaid), s.repaid[:0]
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/fakecard"
 	"github.com/weft/weft/endpoint/internal/traffic"
@@ -18,14 +19,26 @@ import (
 
 var rdma = fakecard.Config{Info: driver.Info{Native: putGet | driver.Atomic}}
 
-type rig struct {
-	cards      [2]*fakecard.Card
-	transports [2]driver.Transport
-	devices    [2]driver.Device
+var (
+	sharing = with(func(c *fakecard.Config) { c.Lanes = 2 })
+	cramped = with(func(c *fakecard.Config) { c.Lanes, c.Hub = 3, cardkit.HubSize{Members: 64, Slots: 2 * minReceives} })
+)
+
+func onBothKinds(t *testing.T, test func(*testing.T, fakecard.Config)) {
+	t.Run("plain", func(t *testing.T) { test(t, rdma) })
+	t.Run("shared", func(t *testing.T) { test(t, sharing) })
 }
 
+type rig struct {
+	cards      []*fakecard.Card
+	transports []driver.Transport
+	devices    []driver.Device
+}
+
+// newRig makes a card for each of configs, and at least two.
 func newRig(t testing.TB, seed uint64, configs ...fakecard.Config) *rig {
-	network, r := fakecard.NewNetwork(seed), &rig{}
+	network, count := fakecard.NewNetwork(seed), max(len(configs), 2)
+	r := &rig{make([]*fakecard.Card, count), make([]driver.Transport, count), make([]driver.Device, count)}
 	t.Cleanup(func() { require.NoError(t, network.Check()) })
 	for i := range r.cards {
 		r.cards[i] = network.NewCard(configs[i%len(configs)])
@@ -54,15 +67,19 @@ func TestEverythingArrives(t *testing.T) {
 		configs      []fakecard.Config
 		unregistered []int
 	}{
-		"rdma":                    {configs: []fakecard.Config{rdma}},
-		"sends only":              {configs: []fakecard.Config{{}, rdma}},
-		"visible writes":          {configs: []fakecard.Config{with(func(c *fakecard.Config) { c.VisibleWrites = true }), rdma}},
-		"queue registrars":        {configs: []fakecard.Config{with(func(c *fakecard.Config) { c.QueueRegistrars = true })}},
-		"tiny queues":             {configs: []fakecard.Config{tiny}},
-		"unequal queues":          {configs: []fakecard.Config{tiny, rdma}},
-		"small sends":             {configs: []fakecard.Config{rdma, with(func(c *fakecard.Config) { c.MaxSend = minSend })}},
-		"one side can't register": {configs: []fakecard.Config{rdma}, unregistered: []int{0}},
-		"neither can register":    {configs: []fakecard.Config{tiny}, unregistered: []int{0, 1}},
+		"rdma":                       {configs: []fakecard.Config{rdma}},
+		"sends only":                 {configs: []fakecard.Config{{}, rdma}},
+		"visible writes":             {configs: []fakecard.Config{with(func(c *fakecard.Config) { c.VisibleWrites = true }), rdma}},
+		"queue registrars":           {configs: []fakecard.Config{with(func(c *fakecard.Config) { c.QueueRegistrars = true })}},
+		"tiny queues":                {configs: []fakecard.Config{tiny}},
+		"unequal queues":             {configs: []fakecard.Config{tiny, rdma}},
+		"small sends":                {configs: []fakecard.Config{rdma, with(func(c *fakecard.Config) { c.MaxSend = minSend })}},
+		"one side can't register":    {configs: []fakecard.Config{rdma}, unregistered: []int{0}},
+		"shared":                     {configs: []fakecard.Config{sharing}},
+		"unequal hubs and lanes":     {configs: []fakecard.Config{sharing, cramped}},
+		"shared, one can't register": {configs: []fakecard.Config{cramped}, unregistered: []int{1}},
+		"shared, neither can":        {configs: []fakecard.Config{cramped}, unregistered: []int{0, 1}},
+		"neither can register":       {configs: []fakecard.Config{tiny}, unregistered: []int{0, 1}},
 	} {
 		for seed := range uint64(4) {
 			t.Run(fmt.Sprint(name, "/", seed), func(t *testing.T) {
@@ -123,8 +140,10 @@ func settle(ends [2]traffic.End) {
 	}
 }
 
-func TestUnreadFramesDoNotHoldUpTheOtherDirection(t *testing.T) {
-	ends := newRig(t, 1, rdma).connect(t)
+func TestUnreadFramesDoNotHoldUpTheOtherDirection(t *testing.T) { onBothKinds(t, leaveFramesUnread) }
+
+func leaveFramesUnread(t *testing.T, config fakecard.Config) {
+	ends := newRig(t, 1, config).connect(t)
 	for range 100 {
 		send(ends[0], []byte("unread"), driver.Buffer{})
 		settle(ends)
@@ -138,8 +157,10 @@ func TestUnreadFramesDoNotHoldUpTheOtherDirection(t *testing.T) {
 	}
 }
 
-func TestPingPongCostsOneSendEachWayAndNoAllocation(t *testing.T) {
-	r := newRig(t, 1, rdma)
+func TestPingPongCostsOneSendEachWayAndNoAllocation(t *testing.T) { onBothKinds(t, pingPong) }
+
+func pingPong(t *testing.T, config fakecard.Config) {
+	r := newRig(t, 1, config)
 	ends, ping := r.connect(t), []byte("ping")
 	round := func() {
 		for i, from := range ends {
@@ -242,8 +263,10 @@ func TestAClosedRegionIsOutOfReach(t *testing.T) {
 }
 
 // The rig's cleanup finds any registration that an unfinished operation has kept.
-func TestABrokenCardKeepsItsFramesAndGivesBackItsBuffers(t *testing.T) {
-	r, cause := newRig(t, 1, rdma), errors.New("on fire")
+func TestABrokenCardKeepsItsFramesAndGivesBackItsBuffers(t *testing.T) { onBothKinds(t, breakCard) }
+
+func breakCard(t *testing.T, config fakecard.Config) {
+	r, cause := newRig(t, 1, config), errors.New("on fire")
 	ends := r.connect(t)
 	_, keys := traffic.Share(t, ends[1], ends[0], 64)
 	for range 3 {
@@ -258,9 +281,11 @@ func TestABrokenCardKeepsItsFramesAndGivesBackItsBuffers(t *testing.T) {
 	assert.Nil(t, ends[1].Reserve(1))
 }
 
-func TestARefusedPostLosesNoFrameThatHadArrived(t *testing.T) {
+func TestARefusedPostLosesNoFrameThatHadArrived(t *testing.T) { onBothKinds(t, refusePost) }
+
+func refusePost(t *testing.T, config fakecard.Config) {
 	for seed := range uint64(8) {
-		r, cause := newRig(t, seed, rdma), errors.New("on fire")
+		r, cause := newRig(t, seed, config), errors.New("on fire")
 		ends := r.connect(t)
 		settle(ends)
 		send(ends[0], []byte("last words"), driver.Buffer{})
@@ -278,6 +303,10 @@ func TestAFailedSetUpLeavesNothing(t *testing.T) {
 	r := newRig(t, 1, rdma, with(func(c *fakecard.Config) { c.Depth.Receive = minReceives }))
 	_, err := traffic.TryConnect(t, r.devices[0], r.devices[1])
 	assert.ErrorIs(t, err, errors.ErrUnsupported)
+
+	mixed := newRig(t, 1, rdma, sharing)
+	_, err = traffic.TryConnect(t, mixed.devices[0], mixed.devices[1])
+	assert.ErrorContains(t, err, "only one end's card shares its receives")
 
 	r.cards[0].FailRegistrations(syscall.ENOMEM)
 	_, err = traffic.TryConnect(t, r.devices[0], r.devices[0])

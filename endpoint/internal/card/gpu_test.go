@@ -3,12 +3,15 @@
 package card
 
 import (
+	"bytes"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/fakecard"
+	"github.com/weft/weft/endpoint/internal/stage"
 	"github.com/weft/weft/endpoint/internal/traffic"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/test/gpu/double"
@@ -38,4 +41,55 @@ func TestOnlySmallGetsToAGPUAreDeclined(t *testing.T) {
 		}, link)
 		require.Equal(t, []driver.Result{{Declined: test.declined}}, results, "%+v", test)
 	}
+}
+
+func TestTailsGoFromAndIntoGPUs(t *testing.T) {
+	if double.Loaded() == "" {
+		double.Rerun(t, double.Current, t.Name())
+		return
+	}
+	onBothKinds(t, func(t *testing.T, config fakecard.Config) {
+		config.GPU = true
+		r := newRig(t, 1, config)
+		ends := r.connect(t)
+		var memory [2]driver.Buffer
+		for i, end := range ends {
+			region, err := end.Table.AllocGPU(0, minTail, mr.Local)
+			require.NoError(t, err)
+			defer func() { require.NoError(t, region.Close()) }()
+			memory[i] = driver.Whole(region)
+		}
+		move := func(from, to driver.Buffer) {
+			require.True(t, send(ends[0], []byte("head"), from))
+			awaitFrame(t, ends[0], ends[1])
+			ends[1].Release(to)
+			awaitTails(t, ends, 1)
+		}
+		want, got := bytes.Repeat([]byte("0123456789abcdef"), minTail/16), make([]byte, minTail)
+
+		// The fake card reaches a stand-in for GPU memory, which the CPU never sees.
+		move(driver.Host(want, nil), memory[1])
+		ends[0], ends[1] = ends[1], ends[0]
+		move(memory[1], driver.Host(got, nil))
+		require.Equal(t, want, got)
+		require.NoError(t, stage.Read(got, memory[1]))
+		require.NotEqual(t, want, got, "it was copied")
+
+		// The sender is not done until the receiver's card has read the GPU.
+		send(ends[0], []byte("head"), memory[1])
+		awaitFrame(t, ends[0], ends[1])
+		ends[1].Release(memory[0])
+		for range 100 {
+			require.Zero(t, ends[0].Poll().TailsSent)
+		}
+		awaitTails(t, ends, 1)
+
+		// Where the other end cannot register its slice, chunks are copied to and from the GPU itself.
+		r.cards[1].FailRegistrations(syscall.EFAULT)
+		move(driver.Host(bytes.Clone(want), nil), memory[0])
+		ends[0], ends[1] = ends[1], ends[0]
+		got = make([]byte, minTail)
+		move(memory[0], driver.Host(got, nil))
+		require.Equal(t, want, got)
+	})
 }

@@ -35,8 +35,8 @@ func (l *link) lease(buffer driver.Buffer) (lease, bool) {
 
 func (h *lease) held() bool { return h.buffer.Len() > 0 }
 
-func (h *lease) request(op driver.Opcode) driver.Request {
-	return driver.Request{Op: op, Addr: h.buffer.Addr(), Len: uint32(h.buffer.Len()), LocalKey: h.key, OnGPU: h.buffer.OnGPU()}
+func (h *lease) request(op driver.Opcode, lane uint8) driver.Request {
+	return driver.Request{Op: op, Addr: h.buffer.Addr(), Len: uint32(h.buffer.Len()), LocalKey: h.key, Lane: lane, OnGPU: h.buffer.OnGPU()}
 }
 
 // end follows the device's last use of the buffer.

@@ -5,18 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
+	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
 )
 
 // A link is a [driver.Link] over one queue.
 type link struct {
 	queue  driver.Queue
-	area   area
+	shared driver.SharedQueue // the same, or nil if it is a plain one
+	lanes  int                // of a shared queue
+	extras slot               // the end of the link's area
 	limits driver.Limits
 	status driver.Status // what the next Poll reports
 	out    outbound
@@ -33,13 +35,16 @@ type link struct {
 	transport    *transport
 	table        *registry.Table
 	registrar    mr.Registrar
-	ownRegistrar bool // it goes away with the queue
+	ownRegistrar bool // it goes away with its last queue
 	cache        *mr.Cache
-	pins         []mr.Registration
+	pinners      driver.Pinners
+	pins         unwind.Stack
 	closed       bool
 }
 
 func (l *link) Limits() driver.Limits { return l.limits }
+
+func (l *link) Pinners() driver.Pinners { return l.pinners }
 
 func (l *link) broken() bool { return l.status.Err != nil }
 
@@ -53,21 +58,24 @@ func (l *link) fail(err error) {
 	}
 }
 
+// nextLane returns the lane for bulk bytes that follows lane, or the first if that is 0.
+func (l *link) nextLane(lane uint8) uint8 {
+	if l.shared == nil {
+		return 0
+	}
+	return lane%uint8(l.lanes) + 1
+}
+
 func (l *link) Poll() driver.Status {
 	if !l.broken() {
 		finished, sizes, err := l.queue.Poll(l.in.sizes[:0])
 		l.in.sizes = sizes
-		for range finished {
-			l.finish()
-		}
-		for _, size := range sizes {
-			l.receive(size)
-		}
+		l.finish(finished)
+		received := l.receive(sizes)
 		if err = cmp.Or(err, l.refusal); err != nil {
 			l.fail(err)
 		}
-		l.absorb()
-		l.status.Moved = l.status.Moved || l.status.TailsLanded > 0 || finished > 0 || len(sizes) > 0
+		l.status.Moved = l.status.Moved || finished > 0 || received
 		l.Flush()
 	}
 	status := l.status
@@ -77,37 +85,28 @@ func (l *link) Poll() driver.Status {
 
 func (l *link) Arm(w *waker.Waker) bool {
 	l.Flush()
-	if l.out.refused && l.hasRoom() {
+	if l.out.refused && l.out.supply.has(l.mayBorrow()) {
 		l.out.refused = false
 		return false
 	}
 	return l.status == driver.Status{} && l.refusal == nil && l.queue.Arm(w)
 }
 
-// Rest keeps the area, as the peer may fill the receives at any time.
-func (l *link) Rest() { l.Flush() }
+// Rest keeps the area, which is the least that the link needs.
+func (l *link) Rest() {
+	l.out.supply.give(&l.out.room)
+	l.out.supply.repay()
+	l.Flush()
+}
 
-func (l *link) Close() (err error) {
+func (l *link) Close() error {
 	if l.closed {
 		return nil
 	}
 	l.closed = true
 	l.fail(net.ErrClosed)
-	for l.out.work.Len() > 0 {
-		w := l.out.work.Pop()
-		w.lease.end()
-	}
-	for l.out.frames.Len() > 0 {
-		f := l.out.frames.Pop()
-		f.tail.lease.end()
-	}
-	l.out.tail.lease.end()
-	l.in.tail.lease.end()
-	for _, pin := range slices.Backward(l.pins) {
-		err = errors.Join(err, pin.Close())
-	}
-	if l.ownRegistrar {
-		err = errors.Join(err, l.transport.closeCache(l.registrar), l.table.Forget(l.registrar))
-	}
-	return errors.Join(err, l.queue.Close())
+	l.pinners[0].Close()
+	l.out.abandon()
+	l.abandonInbound()
+	return errors.Join(l.pins.Close(), l.transport.leave(l), l.queue.Close())
 }

@@ -1,7 +1,6 @@
 package card
 
 import (
-	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 )
@@ -9,84 +8,139 @@ import (
 // repostBatch receives share one call to the device.
 const repostBatch = 3
 
-// tailSlot stands for the destination of a direct tail among the posted receives.
-const tailSlot slot = -1
-
-// inbound is the receiving side. A slot goes from reposts to waiting, to arrived if it is
-// filled with data, and round again.
+// inbound is the receiving side. A send's buffer goes to arrived if it holds a frame, then to
+// spent, and then back to the queue, which gives the peer a credit.
 type inbound struct {
-	slots, slotSize int
-
-	reposts []driver.Request
-	waiting ring.Ring[slot] // those in reposts last
+	slots   int
 	arrived ring.Ring[arrival]
-	sizes   []int
-	tail    tail // what Release was given
+	spent   [][]byte
+	tails   tailsIn
 
 	received, announced, posted position // in rising order
 
-	grant   route // for the next header
-	grantAt position
+	// These are for the next header, which posts the destinations.
+	destinations []driver.Request
+	grants       uint64
+	granted      int
+	grantAt      position
+
+	// These are a plain queue's, whose receives are the link's slots and the destinations in turn.
+	key      uint64
+	slotSize int
+	waiting  ring.Ring[[]byte] // nil for a destination
+
+	sizes []int // these two only keep their memory
+	sends [][]byte
 }
 
 type arrival struct {
-	slot     slot
-	size     int // of the payload
-	kind     kind
+	send     []byte
 	offer    route
 	tailSize int
 }
 
-func (l *link) recycle(s slot) {
-	l.in.reposts = append(l.in.reposts, l.area.request(driver.Send, s, l.in.slotSize))
-	l.in.waiting.Push(s)
+// repostDue leaves grants to their header, so that their destinations lie side by side.
+// The buffers of a shared queue go back at once, since other links need them.
+func (l *link) repostDue() bool {
+	spent := len(l.in.spent)
+	return l.in.granted == 0 && (spent >= repostBatch || spent > 0 && l.shared != nil)
 }
 
+// repost gives the queue the destinations and the spent buffers. On a plain queue they go in that
+// order, which leaves the peer a credit once it has sent the tails.
 func (l *link) repost() {
 	in := &l.in
-	if len(in.reposts) > 0 && l.mayPost() {
-		l.refusal = l.queue.Receive(in.reposts)
+	receives := in.destinations
+	if l.shared == nil {
+		if len(receives) > 0 {
+			in.grantAt = in.posted
+		}
+		for range receives {
+			in.waiting.Push(nil)
+		}
+		in.posted += position(len(receives))
+		for _, send := range in.spent {
+			in.waiting.Push(send)
+			receives = append(receives, (&slot{bytes: send, key: in.key}).request(driver.Send, in.slotSize))
+		}
+	} else if len(in.spent) > 0 {
+		l.shared.Release(in.spent)
 	}
-	in.posted += position(len(in.reposts))
-	in.reposts = in.reposts[:0]
+	if len(receives) > 0 && l.mayPost() {
+		l.refusal = l.queue.Receive(receives)
+	}
+	in.posted += position(len(in.spent))
+	clear(in.spent)
+	in.destinations, in.spent = receives[:0], in.spent[:0]
 }
 
-// headerDue reports whether the peer is owed more than can wait for a frame. The answer to
-// a lone header is never another, as that frees one receive and leaves the peer some.
-func (l *link) headerDue() bool {
+// creditDue reports whether the peer is owed more than can wait for a frame. The answer to a
+// lone header is never another, as that frees one receive and leaves the peer two.
+func (l *link) creditDue() bool {
 	in := &l.in
-	owed := in.posted.after(in.announced) + len(in.reposts)
-	return in.grant != noRoute || owed >= in.slots/3 || owed > 0 && in.announced.after(in.received) <= 0
+	owed := in.posted.after(in.announced) + len(in.spent)
+	return owed >= in.slots/3 || owed > 0 && in.announced.after(in.received) <= headerCredits
 }
 
-// receive takes the oldest posted receive, which size bytes have filled.
-func (l *link) receive(size int) {
+func (l *link) headerDue() bool { return l.in.granted > 0 || l.creditDue() }
+
+// receive takes what the queue's Poll has found, and reports whether there was anything.
+func (l *link) receive(sizes []int) bool {
 	in := &l.in
-	if l.broken() {
-		return
-	}
-	s := in.waiting.Pop()
-	in.received++
-	switch {
-	case s == tailSlot && size != in.tail.rest.Len():
-		l.fail(violation("%d bytes for a tail of %d", size, in.tail.rest.Len()))
-	case s == tailSlot:
-		in.tail.lease.end()
-		in.tail, l.status.TailsLanded = tail{}, 1
-	case size == 0:
-		l.recycle(s)
-	default:
-		if err := l.accept(s, size); err != nil {
-			l.fail(err)
+	for _, size := range sizes {
+		if l.shared == nil {
+			if send := in.waiting.Pop(); send != nil {
+				l.takeSend(send[:size])
+				continue
+			}
+			in.received++
+		}
+		if !l.broken() {
+			l.check(l.takeTail(size))
 		}
 	}
+	if l.shared == nil {
+		return len(sizes) > 0
+	}
+	in.sends = l.shared.Arrivals(in.sends[:0])
+	for _, send := range in.sends {
+		l.takeSend(send)
+	}
+	clear(in.sends)
+	return len(sizes)+len(in.sends) > 0
 }
 
-func (l *link) accept(s slot, size int) error {
-	if size > headerSize+l.limits.Frame {
-		return violation("a send of %d bytes", size)
+func (l *link) check(err error) {
+	if err != nil {
+		l.fail(err)
 	}
-	h, err := parseHeader(l.area.bytes(s, size))
+}
+
+// takeSend takes any send but a direct tail.
+func (l *link) takeSend(send []byte) {
+	in := &l.in
+	in.received++
+	frames := in.arrived.Len()
+	switch {
+	case l.broken():
+	case in.announced.after(in.received) < 0:
+		l.fail(violation("a send for which it has no credit"))
+	case len(send) == 0: // padding
+	case len(send) == receiptSize:
+		l.check(l.takeReceipt())
+	default:
+		l.check(l.accept(send))
+	}
+	if in.arrived.Len() == frames {
+		in.spent = append(in.spent, send)
+	}
+}
+
+func (l *link) accept(send []byte) error {
+	if len(send) > headerSize+l.limits.Frame {
+		return violation("a send of %d bytes", len(send))
+	}
+	h, err := parseHeader(send)
 	if err != nil {
 		return err
 	}
@@ -96,74 +150,61 @@ func (l *link) accept(s slot, size int) error {
 	if err := l.credit(&h); err != nil {
 		return err
 	}
-	if h.kind == kindCredit {
-		l.recycle(s)
-	} else {
-		l.in.arrived.Push(arrival{s, size - headerSize, h.kind, h.offer, int(h.tailSize)})
+	switch h.kind {
+	case kindCredit:
+	case kindFrame:
+		l.in.arrived.Push(arrival{send, h.offer, int(h.tailSize)})
+	case kindChunk:
+		return l.takeChunk(send[headerSize:])
 	}
 	return nil
 }
 
+// mayRead reports whether Next has a frame. Those behind a tail that can no longer land are lost with it.
+func (l *link) mayRead() bool {
+	landing := l.in.tails.landings.Len()
+	return l.in.arrived.Len() > 0 && landing+int(l.status.TailsLanded) < max(l.limits.Landings, 1) && (landing == 0 || !l.broken())
+}
+
 func (l *link) Next() []byte {
-	in := &l.in
-	if in.arrived.Len() == 0 || in.tail.open() || l.status.TailsLanded > 0 {
+	if !l.mayRead() {
 		return nil
 	}
-	a := in.arrived.At(0)
-	if a.kind != kindFrame {
-		l.fail(violation("a chunk of no tail"))
-		return nil
-	}
-	return l.area.bytes(a.slot+headerSize, a.size)
+	send := l.in.arrived.At(0).send
+	return send[headerSize:len(send):len(send)]
 }
 
 func (l *link) Release(buffer driver.Buffer) {
 	in := &l.in
 	a := in.arrived.Pop()
+	in.spent = append(in.spent, a.send)
 	if a.tailSize != buffer.Len() {
 		l.fail(violation("a tail of %d bytes where its frame says %d", a.tailSize, buffer.Len()))
-		in.arrived = ring.Ring[arrival]{}
+		in.dropFrames()
 		return
 	}
-	in.tail.rest = buffer
-	if a.offer == direct && !l.broken() {
-		l.answerOffer()
+	if a.offer != noRoute {
+		l.grant(a.offer, buffer)
 	}
-	l.recycle(a.slot) // behind the tail's destination, which so leaves the peer a credit
-	if in.grant != noRoute {
-		l.repost() // no header may carry the grant without the credit for it
-	}
-	l.absorb()
-	if l.headerDue() {
+	if l.creditDue() || in.granted > 0 && !l.mayRead() { // a run of frames shares one header
 		l.Flush()
 	}
 }
 
-func (l *link) answerOffer() {
-	in := &l.in
-	in.tail.lease, _ = l.lease(in.tail.rest) // without one it comes in chunks
-	if in.tail.lease.held() {
-		in.grantAt = in.posted + position(len(in.reposts))
-		in.reposts = append(in.reposts, in.tail.lease.request(driver.Send))
-		in.waiting.Push(tailSlot)
+func (in *inbound) dropFrames() {
+	for in.arrived.Len() > 0 {
+		in.spent = append(in.spent, in.arrived.Pop().send)
 	}
-	in.grant = in.tail.route()
 }
 
-// absorb copies the chunks that have arrived to the tail's destination.
-func (l *link) absorb() {
+// abandonInbound gives back all that is held, once the queue has halted.
+func (l *link) abandonInbound() {
 	in := &l.in
-	for in.tail.route() == chunked && in.arrived.Len() > 0 && !l.closed {
-		a := in.arrived.Pop()
-		if a.kind != kindChunk || a.size > in.tail.rest.Len() {
-			l.fail(violation("%d bytes that are no part of the tail that it owes", a.size))
-			in.arrived = ring.Ring[arrival]{}
-			return
-		}
-		in.tail.advance(bulk.Copy(in.tail.rest.Bytes(), l.area.bytes(a.slot+headerSize, a.size)))
-		l.recycle(a.slot)
-		if !in.tail.open() {
-			l.status.TailsLanded = 1
-		}
+	for i := range in.tails.landings.Len() {
+		in.tails.landings.At(i).lease.end()
+	}
+	if l.shared != nil {
+		in.dropFrames()
+		l.repost()
 	}
 }

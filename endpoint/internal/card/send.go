@@ -1,99 +1,80 @@
 package card
 
 import (
-	"github.com/weft/weft/endpoint/internal/bulk"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
 )
 
-// spareCredits are the receives that frames and chunks leave to headers, which the peer
-// reposts whatever its caller does. So unread frames never hold up credits.
+// Frames leave spareCredits of the peer's receives to sends that the peer takes whatever its
+// caller does. So unread frames never hold up credits, grants or tails. Chunks and receipts in
+// turn leave headerCredits to lone headers.
 //
 // The very last credit goes only to a header that gives the peer a new one. Each side could
 // then be out of credit only by having sent last, which cannot be true of both.
-const spareCredits = 3
+const (
+	spareCredits  = 3
+	headerCredits = 1
+)
 
-// outbound is the sending side. A frame goes from frames, which wait for credit, to
-// requests, which wait for the queue.
+// outbound is the sending side. A frame waits first for credit and then, as a request, for the queue.
 type outbound struct {
-	free     []slot
-	room     slot // what Reserve returned; zero if nothing
-	refused  bool
-	frames   ring.Ring[frame]
-	pending  int  // frames that the card has not finished
-	tails    int  // in frames, and the one below
-	tail     tail // announced, and not yet sent; frames wait for it
+	supply  supply
+	room    slot // what Reserve returned, if anything
+	refused bool
+
+	frames numbered[frame] // the pending ones
+	queued number          // the first that waits for credit
+	tails  tailsOut
+
 	sent     position
 	limit    position
 	requests []driver.Request
 	work     ring.Ring[work] // for each unfinished request, those in requests last
 	depth    int
 
+	leases        ring.Ring[sharedLease]    // of the unfinished transfers
 	confirmations ring.Ring[driver.Request] // the read for each unfinished jobGPUWrite
 
 	headersSent, headersFinished uint32 // count the uses of the slots for lone headers
 }
 
 type frame struct {
-	slot slot
-	size int
-	tail tail
+	slot    slot
+	size    int
+	tail    tail
+	hasTail bool
+	awaited uint8 // of its own send, the last send of its tail, and a receipt
 }
-
-// A tail is what is left of one, in either direction.
-type tail struct {
-	rest  driver.Buffer
-	lease lease // held while it goes, or may go, directly
-}
-
-func (t *tail) open() bool { return t.rest.Len() > 0 }
-
-func (t *tail) route() route {
-	switch {
-	case !t.open():
-		return noRoute
-	case t.lease.held():
-		return direct
-	}
-	return chunked
-}
-
-func (t *tail) advance(n int) { t.rest = t.rest.Slice(n, t.rest.Len()-n) }
 
 // work says what to do when a request finishes.
 type work struct {
-	lease     lease
-	slot      slot // to free; zero if none
-	id        uint32
-	job       job
-	endsTail  bool
-	endsFrame bool // that has no tail
+	id  uint32 // of a transfer, or the number of a frame or landing
+	job job
 }
 
 type job uint8
 
 const (
-	jobSend job = iota
+	jobPadding job = iota
 	jobHeader
-	jobWrite       // visible when it finishes
-	jobHiddenWrite // visible when a later read finishes
-	jobGPUWrite    // visible when a read finishes that was posted after it had finished
+	jobFrame
+	jobTail
+	jobChunk
+	jobLastChunk
+	jobReceipt
+	jobWrite        // visible when it finishes
+	jobHiddenWrite  // visible when a later read finishes
+	jobGPUWrite     // visible when a read finishes that was posted after it had finished
+	jobConfirmation // that read
 	jobRead
 	jobFlush
 )
 
-func (l *link) hasRoom() bool {
-	if l.out.tails > 0 { // the frames behind a tail must leave slots for its chunks
-		return len(l.out.free) > sendSlots/2
-	}
-	return len(l.out.free) > 0
-}
+func (l *link) credits() int { return l.out.limit.after(l.out.sent) }
 
-func (l *link) takeSlot() slot {
-	last := len(l.out.free) - 1
-	s := l.out.free[last]
-	l.out.free = l.out.free[:last]
-	return s
+// mayBorrow keeps the pool's slots from frames that would wait for a peer that does not read.
+func (l *link) mayBorrow() bool {
+	return l.credits()-int(l.out.frames.end()-l.out.queued) > spareCredits
 }
 
 func (l *link) Reserve(least int) []byte {
@@ -101,87 +82,74 @@ func (l *link) Reserve(least int) []byte {
 	if l.broken() || least > l.limits.Frame {
 		return nil
 	}
-	if out.room == 0 {
-		if out.refused = !l.hasRoom(); out.refused {
+	if out.room.home == nowhere {
+		room, ok := out.supply.take(l.mayBorrow())
+		if out.room, out.refused = room, !ok; out.refused {
 			return nil
 		}
-		out.room = l.takeSlot()
 	}
-	return l.area.bytes(out.room+headerSize, l.limits.Frame)
+	return out.room.part(headerSize, l.limits.Frame).bytes
 }
 
 func (l *link) Commit(size int, buffer driver.Buffer) {
 	if l.broken() {
 		return
 	}
-	f := frame{slot: l.out.room, size: size}
-	l.out.room = 0
+	f := frame{slot: l.out.room, size: size, awaited: 1}
+	l.out.room = slot{}
 	if buffer.Len() > 0 {
-		f.tail.rest = buffer
-		f.tail.lease, _ = l.lease(buffer) // without one it goes in chunks
-		l.out.tails++
+		f.tail, f.hasTail, f.awaited = l.tailOf(buffer), true, 2
 	}
-	l.out.frames.Push(f)
-	l.out.pending++
+	l.out.frames.push(f)
 }
 
-func (l *link) Pending() int { return l.out.pending }
+func (l *link) Pending() int { return l.out.frames.Len() }
 
 func (l *link) Flush() bool {
 	out := &l.out
 	if l.broken() {
 		return false
 	}
-	for l.credits() > spareCredits && l.queueData() {
+	for l.credits() > headerCredits && (l.queueReceipt() || l.queueChunk()) {
 	}
-	if l.headerDue() && l.credits() > 0 && out.headersSent-out.headersFinished < creditSlots {
+	for l.credits() > spareCredits && out.queued != out.frames.end() {
+		l.queueFrame()
+	}
+	if l.headerDue() && l.credits() > 0 && out.headersSent-out.headersFinished < headerSlots {
 		l.repost()
-		s := slot(creditsAt + out.headersSent%creditSlots*headerSize)
+		s := l.extras.part(int(out.headersSent%headerSlots)*headerSize, headerSize)
 		out.headersSent++
-		l.queueSend(s, 0, header{kind: kindCredit}, work{job: jobHeader})
+		l.queueSend(&s, 0, header{kind: kindCredit}, work{job: jobHeader})
 	}
 	l.post()
-	if len(l.in.reposts) >= repostBatch { // after the sends, which somebody is waiting for
+	if l.repostDue() { // after the sends, which somebody is waiting for
 		l.repost()
 	}
-	return len(out.requests) == 0 && out.frames.Len() == 0 && !out.tail.open() && l.mayPost()
+	return len(out.requests) == 0 && out.queued == out.frames.end() && out.tails.allQueued() && l.mayPost()
 }
 
-func (l *link) credits() int { return l.out.limit.after(l.out.sent) }
-
-// queueData queues the next frame or chunk, if there is one that can go.
-func (l *link) queueData() bool {
+func (l *link) queueFrame() {
 	out := &l.out
-	switch route := out.tail.route(); {
-	case route == noRoute && out.frames.Len() > 0:
-		f := out.frames.Pop()
-		out.tail = f.tail
-		l.queueSend(f.slot, f.size, header{kind: kindFrame, offer: f.tail.route(), tailSize: uint32(f.tail.rest.Len())}, work{slot: f.slot, endsFrame: !f.tail.open()})
-	case route == chunked && len(out.free) > 0:
-		s := l.takeSlot()
-		var size int
-		if err := bulk.SurviveFaults(func() { size = bulk.Copy(l.area.bytes(s+headerSize, l.limits.Frame), out.tail.rest.Bytes()) }); err != nil {
-			l.fail(err)
-			return false
-		}
-		if out.tail.advance(size); !out.tail.open() {
-			out.tails--
-		}
-		l.queueSend(s, size, header{kind: kindChunk}, work{slot: s, endsTail: !out.tail.open()})
-	default:
-		return false
+	f := out.frames.at(out.queued)
+	if f.hasTail {
+		out.tails.offered.Push(out.queued)
 	}
-	return true
+	l.queueSend(&f.slot, f.size, header{kind: kindFrame, offer: f.tail.route(), tailSize: uint32(f.tail.rest.Len())}, work{uint32(out.queued), jobFrame})
+	out.queued++
 }
 
 // queueSend completes h with all that the peer is owed, and queues it with its payload.
-func (l *link) queueSend(s slot, payload int, h header, w work) {
+func (l *link) queueSend(s *slot, payload int, h header, w work) {
 	in := &l.in
-	h.limit, h.grant, h.grantAt = in.posted, in.grant, in.grantAt
-	in.announced, in.grant = in.posted, noRoute
-	h.put(l.area.bytes(s, headerSize))
+	if in.granted > 0 {
+		l.repost()
+		h.grants, h.grantAt = in.grants, in.grantAt
+		in.grants, in.granted = 0, 0
+	}
+	h.limit, in.announced = in.posted, in.posted
+	h.put(s.bytes)
 	l.out.sent++
-	l.queueRequest(l.area.request(driver.Send, s, headerSize+payload), w)
+	l.queueRequest(s.request(driver.Send, headerSize+payload), w)
 }
 
 func (l *link) queueRequest(r driver.Request, w work) {
@@ -192,27 +160,11 @@ func (l *link) queueRequest(r driver.Request, w work) {
 // credit takes what a header from the peer gives.
 func (l *link) credit(h *header) error {
 	out := &l.out
-	if h.limit.after(out.limit) < 0 || h.limit.after(out.sent) > receiveSlots+1 {
+	if h.limit.after(out.limit) < 0 || h.limit.after(out.sent) > maxReceives+maxLandings {
 		return violation("credit up to send %d, at send %d of %d", h.limit, out.sent, out.limit)
 	}
 	out.limit = h.limit
-	switch {
-	case h.grant == noRoute:
-	case out.tail.route() != direct:
-		return violation("a grant for no tail")
-	case h.grant == chunked:
-		out.tail.lease.end()
-	case h.grantAt.after(out.sent) < 0 || out.limit.after(h.grantAt) < 1:
-		return violation("a grant at send %d, at send %d of %d", h.grantAt, out.sent, out.limit)
-	default:
-		for range h.grantAt.after(out.sent) {
-			l.queueRequest(l.area.request(driver.Send, wordAt, 0), work{})
-		}
-		l.queueRequest(out.tail.lease.request(driver.Send), work{lease: out.tail.lease, endsTail: true})
-		out.sent, out.tail = h.grantAt+1, tail{}
-		out.tails--
-	}
-	return nil
+	return l.takeGrants(h)
 }
 
 // post hands the queue as many requests as it has room for.
@@ -227,33 +179,59 @@ func (l *link) post() {
 	out.requests = out.requests[:copy(out.requests, out.requests[n:])]
 }
 
-// finish ends the oldest request.
-func (l *link) finish() {
-	w := l.out.work.Pop()
-	w.lease.end()
-	if w.slot != 0 {
-		l.out.free = append(l.out.free, w.slot)
+// finish ends the oldest count requests.
+func (l *link) finish(count int) {
+	out := &l.out
+	for range count {
+		switch w := out.work.Pop(); w.job {
+		case jobPadding:
+		case jobHeader:
+			out.headersFinished++
+		case jobFrame:
+			out.supply.give(&out.frames.at(number(w.id)).slot)
+			l.settle(number(w.id))
+		case jobTail:
+			out.frames.at(number(w.id)).tail.lease.end()
+			l.settle(number(w.id))
+		case jobChunk, jobLastChunk:
+			chunk := out.tails.chunks.Pop()
+			if out.supply.give(&chunk); w.job == jobLastChunk {
+				l.settle(number(w.id))
+			}
+		case jobReceipt:
+			l.landed(number(w.id))
+		default:
+			l.finishTransfer(w)
+		}
 	}
-	if w.endsTail {
-		l.status.TailsSent++
+	out.supply.repay()
+}
+
+// settle counts one thing that frame n has awaited, and forgets the oldest frames that await nothing.
+func (l *link) settle(n number) {
+	frames := &l.out.frames
+	frames.at(n).awaited--
+	for frames.Len() > 0 && frames.At(0).awaited == 0 {
+		if frames.At(0).hasTail {
+			l.status.TailsSent++
+		}
+		frames.drop()
 	}
-	if w.endsTail || w.endsFrame {
-		l.out.pending--
+}
+
+// abandon gives back all that is held, once the queue has halted.
+func (out *outbound) abandon() {
+	for i := range out.frames.Len() {
+		f := out.frames.At(i)
+		f.tail.lease.end()
+		out.supply.give(&f.slot)
 	}
-	switch w.job {
-	case jobSend:
-	case jobHeader:
-		l.out.headersFinished++
-	case jobHiddenWrite:
-		l.unflushed = append(l.unflushed, driver.Result{ID: w.id})
-	case jobGPUWrite: // such a card may let a read overtake a write
-		l.queueRequest(l.out.confirmations.Pop(), work{job: jobRead, id: w.id})
-	case jobWrite:
-		l.results = append(l.results, driver.Result{ID: w.id})
-	case jobRead:
-		l.unflushed = append(l.unflushed, driver.Result{ID: w.id})
-		fallthrough
-	case jobFlush:
-		l.results, l.unflushed = append(l.results, l.unflushed...), l.unflushed[:0]
+	for i := range out.tails.chunks.Len() {
+		out.supply.give(out.tails.chunks.At(i))
 	}
+	for i := range out.leases.Len() {
+		out.leases.At(i).end()
+	}
+	out.supply.give(&out.room)
+	out.supply.repay()
 }

@@ -11,11 +11,12 @@ import (
 
 const (
 	transmitDepth = 256
+	receiveDepth  = 64
 	minTransmits  = 4
 	minReceives   = 8
 	minSend       = driver.MinFrame + headerSize
 
-	// minTail is about where two copies start to cost more than a round trip and padding.
+	// minTail is about where two copies start to cost more than a round trip.
 	minTail = 64 << 10
 	window  = 4 << 20
 )
@@ -29,14 +30,13 @@ type half struct {
 
 func (d device) Prepare(setup driver.Setup) (driver.Pending, error) {
 	info := d.card.Info()
-	// One receive more than the slots is the destination of a tail.
-	queue, err := d.card.NewQueue(setup, driver.Depth{Transmit: transmitDepth, Receive: receiveSlots + 1})
+	queue, err := d.card.NewQueue(setup, driver.Depth{Transmit: transmitDepth, Receive: receiveDepth})
 	if err != nil {
 		return nil, err
 	}
 	l := &link{name: info.Name, transport: d.transport, table: setup.Table, queue: queue, registrar: queue.Registrar()}
+	l.shared, _ = queue.(driver.SharedQueue)
 	l.ownRegistrar = l.registrar != d.card.Registrar()
-	l.cache = d.transport.cacheOf(l.registrar)
 	h := &half{link: l}
 	if err := h.prepare(info.Native&putGet == putGet); err != nil {
 		return nil, errors.Join(fmt.Errorf("prepare a link on %s: %w", info.Name, err), l.Close())
@@ -45,47 +45,43 @@ func (d device) Prepare(setup driver.Setup) (driver.Pending, error) {
 	return h, nil
 }
 
-func (h *half) prepare(oneSided bool) error {
-	l := h.link
+func (h *half) prepare(oneSided bool) (err error) {
+	l, t := h.link, &h.terms
 	limits := l.queue.Limits()
-	h.terms = terms{receives: min(limits.Depth.Receive-1, receiveSlots), maxSend: min(limits.MaxSend, driver.MaxPiece), oneSided: oneSided}
-	if h.terms.receives < minReceives || limits.Depth.Transmit < minTransmits || limits.MaxSend < minSend {
+	*t = terms{maxSend: min(limits.MaxSend, driver.MaxPiece), oneSided: oneSided, shared: l.shared != nil}
+	if t.flush, err = l.transport.join(l, oneSided); err != nil {
+		return err
+	}
+	t.receives, t.landings = min(limits.Arrivals, maxReceives), limits.Depth.Receive
+	sends, receives := 1, 0
+	if !t.shared {
+		t.receives = min(limits.Depth.Receive-1, receiveSlots)
+		sends, receives = sendSlots, t.receives
+	}
+	t.landings = min(t.landings-receives, maxLandings)
+	if t.receives < minReceives || t.landings < 1 || limits.Depth.Transmit < minTransmits || limits.MaxSend < minSend {
 		return fmt.Errorf("%w: the device's queues are too small: %+v", errors.ErrUnsupported, limits)
 	}
-	l.area.memory = make([]byte, areaSize)
-	keys, err := l.pin(l.area.memory, mr.Local)
+
+	area, _, err := pin(&l.pins, l.registrar, (sends+receives)*slotSize+extrasSize, mr.Local)
 	if err != nil {
 		return err
 	}
-	l.area.key = keys.Local
-	if oneSided {
-		// Two words, which the allocator does not pack with anything else.
-		if keys, err = l.pin(make([]byte, 2*wordSize), mr.RemoteRead); err != nil {
-			return err
-		}
-		h.terms.flush = driver.RemoteKey{Base: keys.Base, Key: keys.Remote}
-	}
+	area.home = inLink
+	slots := area.cut(nil, sends+receives)
+	l.extras = area.part(len(slots)*slotSize, extrasSize)
+	l.out.depth, l.out.supply.own = limits.Depth.Transmit, slots[:sends]
+	l.out.supply.scrap = l.extras.part(scrapAt, extrasSize-scrapAt)
+	l.out.supply.scrap.home = inScrap
 
-	l.out.depth = limits.Depth.Transmit
-	for i := range sendSlots {
-		l.out.free = append(l.out.free, slot(sendsAt+i*slotSize))
-	}
-	l.in.slots, l.in.slotSize = h.terms.receives, min(slotSize, h.terms.maxSend)
-	for i := range l.in.slots {
-		l.recycle(slot(i * slotSize))
+	in := &l.in
+	in.slots, in.slotSize, in.key = t.receives, min(slotSize, t.maxSend), area.key
+	for _, s := range slots[sends:] {
+		in.spent = append(in.spent, s.bytes)
 	}
 	l.repost()
-	l.in.announced = l.in.posted
+	in.posted, in.announced = position(in.slots), position(in.slots)
 	return l.refusal
-}
-
-func (l *link) pin(memory []byte, access mr.Access) (mr.Keys, error) {
-	registration, err := mr.Pin(l.registrar, memory, access)
-	if err != nil {
-		return mr.Keys{}, err
-	}
-	l.pins = append(l.pins, registration)
-	return registration.Keys(), nil
 }
 
 func (h *half) Address() []byte { return h.addr }
@@ -94,6 +90,9 @@ func (h *half) Connect(ctx context.Context, address []byte) (driver.Link, error)
 	l := h.link
 	h.link = nil
 	peer, address, err := parseTerms(address)
+	if err == nil && peer.shared != h.terms.shared {
+		err = fmt.Errorf("%w: only one end's card shares its receives; use the same provider and version of libfabric on both", errors.ErrUnsupported)
+	}
 	if err == nil {
 		err = l.queue.Connect(ctx, address)
 	}
@@ -101,15 +100,15 @@ func (h *half) Connect(ctx context.Context, address []byte) (driver.Link, error)
 		return nil, errors.Join(err, l.Close())
 	}
 	maxSend := min(h.terms.maxSend, peer.maxSend)
-	l.limits = driver.Limits{Frame: min(slotSize, maxSend) - headerSize, Window: window}
+	l.limits = driver.Limits{Frame: min(slotSize, maxSend) - headerSize, Window: window, Landings: min(h.terms.landings, peer.landings)}
 	if maxSend >= minTail {
 		l.limits.MinTail, l.limits.MaxTail = minTail, maxSend
 	}
-	l.out.limit = position(peer.receives)
+	l.out.limit, l.lanes = position(peer.receives), l.queue.Limits().Lanes
 	if !h.terms.oneSided || !peer.oneSided {
 		return l, nil
 	}
-	return &oneSidedLink{link: l, exposer: exposer{l.registrar}, flush: peer.flush, needsFlush: l.queue.Limits().WriteNeedsRead}, nil
+	return &oneSidedLink{link: l, exposer: exposer{l.registrar}, flush: peer.flush, lane: l.nextLane(0), needsFlush: l.queue.Limits().WriteNeedsRead}, nil
 }
 
 func (h *half) Close() error {

@@ -10,45 +10,76 @@ const putGet = driver.Put | driver.Get
 // library then copies them with the CPU, which cannot write to a GPU's address.
 const maxCopiedRead = 64
 
+// runSize is how many bytes of transfers follow each other on a lane. A read behind each run of
+// writes reports them long before the window is empty.
+const runSize = 256 << 10
+
 // A oneSidedLink is a link between two cards that can both write and read.
 type oneSidedLink struct {
 	*link
 	exposer
 	flush      driver.RemoteKey
 	needsFlush bool
+	lane       uint8
+	run        int // bytes so far on that lane
+}
+
+// A sharedLease serves a run of transfers from one region, or else a single one.
+type sharedLease struct {
+	lease
+	transfers int // that are unfinished
 }
 
 func (*oneSidedLink) Native() driver.Ops { return putGet }
 
 func (l *oneSidedLink) Transfer(transfers []driver.Transfer) int {
+	out := &l.out
 	if l.broken() {
 		return 0
 	}
-	// A quarter of the queue is left to frames and to the flush read.
-	transfers = transfers[:min(len(transfers), max(l.out.depth*3/4-l.out.work.Len(), 0))]
-	var hidden *driver.Transfer // the last write, if no read has followed it
+	// A quarter of the queue is left to frames and to the flush reads.
+	transfers = transfers[:min(len(transfers), max(out.depth*3/4-out.work.Len(), 0))]
+	var (
+		hidden *driver.Transfer // the last write, if no read has followed it
+		held   *sharedLease
+		onGPU  bool
+	)
 	for i := range transfers {
 		t := &transfers[i]
-		lease, ok := l.leaseFor(t)
-		if !ok {
-			l.results = append(l.results, driver.Result{ID: t.ID, Declined: true})
-			l.status.Moved = true
-			continue
+		if held == nil || held.entry != nil || held.buffer.Region != t.Local.Region || onGPU && copiedRead(t) {
+			lease, ok := l.leaseFor(t)
+			if !ok {
+				l.results = append(l.results, driver.Result{ID: t.ID, Declined: true})
+				l.status.Moved = true
+				continue
+			}
+			out.leases.Push(sharedLease{lease: lease})
+			held, onGPU = out.leases.At(out.leases.Len()-1), t.Local.OnGPU()
 		}
-		if hidden != nil && !sameMemory(&hidden.Keys[0], &t.Keys[0]) {
+		held.transfers++
+		key := &t.Keys[0]
+		if hidden != nil && (l.run >= runSize || !sameMemory(&hidden.Keys[0], key)) {
 			l.readBehind(hidden)
 		}
+		if l.run >= runSize {
+			l.lane, l.run = l.nextLane(l.lane), 0
+		}
+		l.run += t.Local.Len()
 		op, job := driver.Write, jobWrite
 		switch hidden = nil; {
 		case !t.Put:
 			op, job = driver.Read, jobRead
 		case l.needsFlush:
 			hidden, job = t, jobHiddenWrite
-		case t.Keys[0].OnGPU:
+		case key.OnGPU:
 			job = jobGPUWrite
-			l.out.confirmations.Push(l.confirmation(t))
+			out.confirmations.Push(l.confirmation(t))
 		}
-		l.queueRequest(at(lease.request(op), t.Keys[0], t.Offset), work{lease: lease, id: t.ID, job: job})
+		out.requests = append(out.requests, driver.Request{})
+		r := &out.requests[len(out.requests)-1]
+		r.Addr, r.Len, r.LocalKey, r.OnGPU = t.Local.Addr(), uint32(t.Local.Len()), held.key, onGPU
+		r.Op, r.Lane, r.RemoteAddr, r.RemoteKey = op, l.lane, key.Base+t.Offset, key.Key
+		out.work.Push(work{t.ID, job})
 	}
 	if hidden != nil {
 		l.readBehind(hidden)
@@ -57,9 +88,11 @@ func (l *oneSidedLink) Transfer(transfers []driver.Transfer) int {
 	return len(transfers)
 }
 
+func copiedRead(t *driver.Transfer) bool { return !t.Put && t.Local.Len() <= maxCopiedRead }
+
 // leaseFor reports false if the card cannot do t.
 func (l *oneSidedLink) leaseFor(t *driver.Transfer) (lease, bool) {
-	if !t.Put && t.Local.Len() <= maxCopiedRead && t.Local.OnGPU() {
+	if copiedRead(t) && t.Local.OnGPU() {
 		return lease{}, false
 	}
 	return l.lease(t.Local)
@@ -74,17 +107,47 @@ func (l *oneSidedLink) readBehind(write *driver.Transfer) {
 	l.queueRequest(l.confirmation(write), work{job: jobFlush})
 }
 
-// confirmation returns a read of the memory that write goes to.
+// confirmation returns a read of the memory that write goes to, on the lane of write.
 func (l *oneSidedLink) confirmation(write *driver.Transfer) driver.Request {
+	word := l.extras.part(wordAt, wordSize)
+	r := word.request(driver.Read, wordSize)
+	r.Lane, r.RemoteAddr, r.RemoteKey = l.lane, l.flush.Base, l.flush.Key
 	if key := write.Keys[0]; key.OnGPU {
-		return at(l.area.request(driver.Read, wordAt, 1), key, write.Offset)
+		r.Len, r.RemoteAddr, r.RemoteKey = 1, key.Base+write.Offset, key.Key
 	}
-	return at(l.area.request(driver.Read, wordAt, wordSize), l.flush, 0)
+	return r
 }
 
-func at(r driver.Request, key driver.RemoteKey, offset uint64) driver.Request {
-	r.RemoteAddr, r.RemoteKey = key.Base+offset, key.Key
-	return r
+// finishTransfer ends a write or read.
+func (l *link) finishTransfer(w work) {
+	out := &l.out
+	if w.job != jobFlush && w.job != jobConfirmation {
+		held := out.leases.At(0)
+		if held.transfers--; held.transfers == 0 {
+			held.end()
+			out.leases.Pop()
+		}
+	}
+	switch result := (driver.Result{ID: w.id}); w.job {
+	case jobHiddenWrite:
+		l.unflushed = append(l.unflushed, result)
+	case jobGPUWrite: // such a card may let a read overtake a write
+		l.queueRequest(out.confirmations.Pop(), work{w.id, jobConfirmation})
+	case jobFlush:
+		l.reveal()
+	case jobRead:
+		l.reveal()
+		fallthrough
+	default:
+		l.results = append(l.results, result)
+	}
+}
+
+// reveal reports the writes that a read has made visible.
+func (l *link) reveal() {
+	if len(l.unflushed) > 0 {
+		l.results, l.unflushed = append(l.results, l.unflushed...), l.unflushed[:0]
+	}
 }
 
 func (l *oneSidedLink) Finished(results []driver.Result) []driver.Result {

@@ -1,13 +1,16 @@
 // Package card turns the queues of RDMA devices into links, once for every driver.
 //
-// Frames are built and read in a small area that each link keeps registered. Every send
-// takes one of the peer's receives, so each header says how many receives its sender has
-// posted so far, and nothing is sent beyond that count.
+// Frames are built and read in registered slots. Every send takes one of the peer's receives,
+// so each header says how many its sender has made room for so far, and nothing is sent beyond
+// that count. A link on a plain queue has all its slots to itself. On a shared queue it has one
+// to send from, borrows more from a pool, and reads frames in the driver's.
 //
-// A tail needs no copy and exposes no memory. Its receiver posts the destination as a
-// receive, and names that receive's position. The sender uses up the receives before it
-// with empty sends, and then sends from the caller's buffer. If either side cannot register
-// its buffer, the tail goes through the frame area in chunks instead.
+// A tail needs no copy and exposes no memory. Its frame offers it, its receiver posts the
+// destination as a receive and grants it in the next header, and the sender then sends from
+// the caller's buffer. Frames never wait for a tail, so many tails are under way at once.
+// On a shared queue they take the lanes in turn. On a plain one a grant names the
+// destination's position, and the sender uses up the receives before it with empty sends.
+// If either side cannot register its buffer, the tail goes through the slots in chunks instead.
 //
 // Puts and gets are the device's own writes and reads.
 package card
@@ -25,15 +28,16 @@ import (
 // Adapt returns the transport over cards, which it takes over. The result is also a
 // [driver.Registering], with a cache of the given limits for each registrar.
 func Adapt(cards driver.Cards, cache mr.CacheConfig) driver.Transport {
-	return &transport{cards: cards, cache: cache, caches: map[mr.Registrar]*mr.Cache{}}
+	return &transport{cards: cards, cache: cache, caches: map[mr.Registrar]*mr.Cache{}, commons: map[mr.Registrar]*commons{}}
 }
 
 type transport struct {
 	cards driver.Cards
 	cache mr.CacheConfig
 
-	mu     sync.Mutex
-	caches map[mr.Registrar]*mr.Cache
+	mu      sync.Mutex
+	caches  map[mr.Registrar]*mr.Cache
+	commons map[mr.Registrar]*commons
 }
 
 func (t *transport) Devices(route driver.Route) ([]driver.Device, error) {
@@ -66,23 +70,6 @@ func (t *transport) Caches() []*mr.Cache {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Values(t.caches))
-}
-
-func (t *transport) cacheOf(r mr.Registrar) *mr.Cache {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.caches[r] == nil {
-		t.caches[r] = mr.NewCache(r, t.cache)
-	}
-	return t.caches[r]
-}
-
-func (t *transport) closeCache(r mr.Registrar) error {
-	t.mu.Lock()
-	cache := t.caches[r]
-	delete(t.caches, r)
-	t.mu.Unlock()
-	return cache.Close()
 }
 
 func (t *transport) Close() (err error) {

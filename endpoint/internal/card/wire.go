@@ -34,28 +34,35 @@ const (
 type route uint8
 
 const (
-	noRoute route = iota
-	direct        // from buffer to buffer
-	chunked       // through the frame areas
+	noRoute   route = iota
+	direct          // from buffer to buffer
+	chunked         // through the slots
+	confirmed       // direct, to a GPU, and answered with a receipt; only a grant says so
+
+	routeBits = 2
 )
 
-// A header starts every send but padding and direct tails.
+// maxReceives is the most sends that a side may have unread, and so the most grants in one header.
+const maxReceives = 64 / routeBits
+
+// A header starts every send but padding, receipts and direct tails.
 type header struct {
 	kind     kind
-	offer    route    // how the sender can send this frame's tail; if direct, it awaits a grant
-	grant    route    // answers the offer of the other side
-	limit    position // the receives that the sender has posted
+	offer    route    // how the sender can send this frame's tail, which awaits a grant
+	limit    position // the sends that the sender has made room for
 	tailSize uint32
-	grantAt  position // the receive that is the destination of a direct grant
+	grantAt  position // on a plain queue, the receive of the first direct grant; the others follow it
+	grants   uint64   // the routes of the other side's oldest offers, from the lowest bits up
 }
 
-const headerSize = 16
+const headerSize = 24
 
 func (h *header) put(b []byte) {
-	b[0], b[1], b[2], b[3] = byte(h.kind), byte(h.offer), byte(h.grant), 0
+	b[0], b[1], b[2], b[3] = byte(h.kind), byte(h.offer), 0, 0
 	little.PutUint32(b[4:], uint32(h.limit))
 	little.PutUint32(b[8:], h.tailSize)
 	little.PutUint32(b[12:], uint32(h.grantAt))
+	little.PutUint64(b[16:], h.grants)
 }
 
 func parseHeader(b []byte) (header, error) {
@@ -63,11 +70,10 @@ func parseHeader(b []byte) (header, error) {
 		return header{}, violation("a send of %d bytes", len(b))
 	}
 	h := header{
-		kind: kind(b[0]), offer: route(b[1]), grant: route(b[2]),
-		limit: position(little.Uint32(b[4:])), tailSize: little.Uint32(b[8:]), grantAt: position(little.Uint32(b[12:])),
+		kind: kind(b[0]), offer: route(b[1]), limit: position(little.Uint32(b[4:])), tailSize: little.Uint32(b[8:]),
+		grantAt: position(little.Uint32(b[12:])), grants: little.Uint64(b[16:]),
 	}
-	if h.kind > kindChunk || h.offer > chunked || h.grant > chunked ||
-		(h.kind == kindCredit) != (len(b) == headerSize) || (h.offer == noRoute) != (h.tailSize == 0) {
+	if h.kind > kindChunk || h.offer > chunked || (h.kind == kindCredit) != (len(b) == headerSize) || (h.offer == noRoute) != (h.tailSize == 0) {
 		return header{}, violation("the header %x on %d bytes", b[:headerSize], len(b))
 	}
 	return h, nil
@@ -76,21 +82,26 @@ func parseHeader(b []byte) (header, error) {
 // terms are what one half tells the other, ahead of its queue's address.
 type terms struct {
 	receives int
+	landings int
 	maxSend  int
 	oneSided bool
+	shared   bool
 	flush    driver.RemoteKey // a word that the peer may read
 }
 
-const termsSize = 23
+const termsSize = 24
 
 func (t terms) append(b []byte) []byte {
-	var oneSided byte
-	if t.oneSided {
-		oneSided = 1
-	}
-	b = little.AppendUint16(append(b, oneSided), uint16(t.receives))
+	b = append(b, flag(t.oneSided), flag(t.shared), byte(t.receives), byte(t.landings))
 	b = little.AppendUint32(b, uint32(t.maxSend))
 	return little.AppendUint64(little.AppendUint64(b, t.flush.Base), t.flush.Key)
+}
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
 }
 
 func parseTerms(b []byte) (t terms, rest []byte, err error) {
@@ -98,11 +109,11 @@ func parseTerms(b []byte) (t terms, rest []byte, err error) {
 		return terms{}, nil, violation("an address of %d bytes", len(b))
 	}
 	t = terms{
-		oneSided: b[0] == 1, receives: int(little.Uint16(b[1:])), maxSend: int(min(little.Uint32(b[3:]), driver.MaxPiece)),
-		flush: driver.RemoteKey{Base: little.Uint64(b[7:]), Key: little.Uint64(b[15:])},
+		oneSided: b[0] == 1, shared: b[1] == 1, receives: int(b[2]), landings: int(b[3]), maxSend: int(min(little.Uint32(b[4:]), driver.MaxPiece)),
+		flush: driver.RemoteKey{Base: little.Uint64(b[8:]), Key: little.Uint64(b[16:])},
 	}
-	if t.receives < minReceives || t.receives > receiveSlots || t.maxSend < minSend {
-		return terms{}, nil, violation("an offer of %d receives and sends of %d bytes", t.receives, t.maxSend)
+	if t.receives < minReceives || t.receives > maxReceives || t.landings == 0 || t.maxSend < minSend {
+		return terms{}, nil, violation("an offer of %d receives, %d tails and sends of %d bytes", t.receives, t.landings, t.maxSend)
 	}
 	return t, b[termsSize:], nil
 }

@@ -81,13 +81,6 @@ func (w *Window) Done(n uint64, size int) {
 	p.done, p.Len = true, uint32(size)
 }
 
-// DoneBefore records the completion of every piece before n, on a device that keeps order.
-func (w *Window) DoneBefore(n uint64) {
-	for i := w.head; i < n; i++ {
-		w.at(i).done = true
-	}
-}
-
 // Ready reports whether Retire would free a piece.
 func (w *Window) Ready() bool { return w.head != w.posted && w.at(w.head).done }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"testing"
 	"unsafe"
 
@@ -34,24 +35,35 @@ type End struct {
 	Cards  driver.Cards
 	Card   driver.Card
 	Queue  driver.Queue
+	Shared driver.SharedQueue // the same, if it is one
+	lane   uint8              // of its requests
 	Memory []byte
 	Keys   mr.Keys
 
-	Finished int   // requests so far
-	Sizes    []int // of the receives so far
+	Finished int      // requests so far
+	Sizes    []int    // of the receives so far
+	Arrived  [][]byte // copies of the sends on lane 0 of a shared queue so far
 	Err      error
 }
 
 // NewEnd prepares one side, with size bytes of memory that the peer may read and write.
 func (s Subject) NewEnd(t *testing.T, setup driver.Setup, size int) *End {
 	t.Helper()
-	e := &End{t: t, Cards: rdmatest.Own(s.Open())(t), Memory: make([]byte, size)}
+	return s.newEndOn(t, rdmatest.Own(s.Open())(t), setup, size)
+}
+
+func (s Subject) newEndOn(t *testing.T, transport driver.Cards, setup driver.Setup, size int) *End {
+	t.Helper()
+	e := &End{t: t, Cards: transport, Memory: make([]byte, size)}
 	setup.Route = driver.Route{Local: s.Addr, Peer: s.Addr}
 	cards, err := e.Cards.Cards(setup.Route)
 	require.NoError(t, err)
 	e.Card = cards[0]
 	setup.Peer = e.Card.Info()
 	e.Queue = rdmatest.Own(e.Card.NewQueue(setup, depth))(t)
+	if e.Shared, _ = e.Queue.(driver.SharedQueue); e.Shared != nil {
+		e.lane = 1
+	}
 	e.Keys = rdmatest.Own(e.Queue.Registrar().RegisterMemory(mr.Memory{Host: e.Memory}, mr.RemoteRead|mr.RemoteWrite))(t).Keys()
 	t.Cleanup(e.Queue.Halt)
 	return e
@@ -63,9 +75,9 @@ func (e *End) Fill(seed byte) []byte {
 	return e.Memory
 }
 
-// Request names size bytes at offset in the end's memory.
+// Request names size bytes at offset in the end's memory, on the first lane that takes any request.
 func (e *End) Request(op driver.Opcode, offset, size int) driver.Request {
-	return driver.Request{Op: op, Addr: uintptr(unsafe.Pointer(&e.Memory[offset])), Len: uint32(size), LocalKey: e.Keys.Local}
+	return driver.Request{Op: op, Addr: uintptr(unsafe.Pointer(&e.Memory[offset])), Len: uint32(size), LocalKey: e.Keys.Local, Lane: e.lane}
 }
 
 // Transfer is a read or write of size bytes, at offset in the memory of both ends.
@@ -82,7 +94,15 @@ func (e *End) receive(offset, size int) {
 func (e *End) poll() {
 	var finished int
 	finished, e.Sizes, e.Err = e.Queue.Poll(e.Sizes)
-	e.Finished += finished
+	if e.Finished += finished; e.Shared == nil {
+		return
+	}
+	if sends := e.Shared.Arrivals(nil); len(sends) > 0 {
+		for _, send := range sends {
+			e.Arrived = append(e.Arrived, slices.Clone(send))
+		}
+		e.Shared.Release(sends)
+	}
 }
 
 // A Pair is two ends and a sleeper for both.
@@ -138,7 +158,7 @@ func (p *Pair) Until(done func() bool) {
 }
 
 func (p *Pair) progress() int {
-	return p.Dialer.Finished + p.Listener.Finished + len(p.Dialer.Sizes) + len(p.Listener.Sizes)
+	return p.Dialer.Finished + p.Listener.Finished + len(p.Dialer.Sizes) + len(p.Listener.Sizes) + len(p.Dialer.Arrived) + len(p.Listener.Arrived)
 }
 
 func (p *Pair) arm(e *End) bool { return e.Err != nil || e.Queue.Arm(p.sleeper.Waker) }

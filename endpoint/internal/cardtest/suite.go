@@ -33,6 +33,8 @@ func (s Subject) Run(t *testing.T) {
 		{"bad addresses are refused", s.badAddresses},
 		{"connecting ends with its context", s.cancel},
 		{"the registrar is the same on every route", s.registrar},
+		{"every lane carries its own sends", s.lanes},
+		{"unread and halted queues leave a neighbour working", s.neighbours},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			rdmatest.CheckLeaks(t)

@@ -66,14 +66,40 @@ type Queue interface {
 	Close() error
 }
 
+// A SharedQueue is a [Queue] that needs no receive buffers of its own, and has several lanes.
+// Both ends of a connection are shared, or neither is.
+//
+// Lane 0 carries only sends of 1 to [SlotSize] bytes. They land in buffers that the driver
+// keeps for all of the card's queues, and Arrivals reports them. On lanes 1 to
+// QueueLimits.Lanes, sends fill the receives that the peer has posted on the same lane, and
+// writes and reads go there too. Only requests on one lane keep their order on the way.
+// Poll still reports requests, and receives, in the order in which they were posted.
+type SharedQueue interface {
+	Queue
+	// Arrivals appends the sends on lane 0 that Poll has found since the last call, oldest
+	// first. More than QueueLimits.Arrivals that are not released fail this queue alone.
+	Arrivals(sends [][]byte) [][]byte
+	// Release ends the use of some of them, in any order. Halt releases none, and all are released before Close.
+	// However long they are held, the card's other queues go on receiving.
+	Release(sends [][]byte)
+}
+
+// SlotSize is the largest send on lane 0 of a [SharedQueue]: two pages of payload and the
+// headers of every layer.
+const SlotSize = 8192 + 256
+
 // QueueLimits say what a queue can do.
 type QueueLimits struct {
-	Depth   Depth // at most what was asked for
+	Depth   Depth // at most what was asked for, and over all lanes
 	MaxSend int   // the largest send in bytes
 	// WriteNeedsRead means that a finished write has only reached the peer's card. It is
-	// visible in memory once a read that was posted after it has finished: any read of host
-	// memory for a write to host memory, and for a write to a GPU one of the same region.
+	// visible in memory once a read that was posted after it on its lane has finished: any read
+	// of host memory for a write to host memory, and for a write to a GPU one of the same region.
 	WriteNeedsRead bool
+
+	// These two are set only by a [SharedQueue].
+	Arrivals int // the sends on lane 0 that it can hold: at least 8
+	Lanes    int // besides lane 0: at least one, and equal on both sides once Connect has returned
 }
 
 // Opcode is the kind of a [Request].
@@ -94,5 +120,6 @@ type Request struct {
 	RemoteKey  uint64
 	Len        uint32 // a Send may be empty
 	Op         Opcode // ignored by Receive
+	Lane       uint8  // 0 unless the queue is a SharedQueue
 	OnGPU      bool   // the CPU cannot read Addr, so it is never sent inline
 }

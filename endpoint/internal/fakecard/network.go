@@ -14,6 +14,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
 )
 
@@ -72,6 +73,14 @@ type Config struct {
 	// QueueRegistrars gives each queue a registrar of its own, and the card none. Peers
 	// then name memory by offset rather than by address, as on cxi.
 	QueueRegistrars bool
+	// Lanes makes each queue a [driver.SharedQueue] with that many, unless it is zero.
+	Lanes int
+	// Hub is the size of what those queues share; zero means the default.
+	Hub cardkit.HubSize
+	// Prompt leaves nothing to the seed: the next Poll carries out and reports all that was posted.
+	Prompt bool
+	// Lies says that its user promises receives that it has not posted, so a send that finds none is no misuse.
+	Lies bool
 }
 
 // A Card is a [driver.Card] with faults that a test can inject.
@@ -79,6 +88,9 @@ type Card struct {
 	network   *Network
 	config    Config
 	registrar *registrar
+
+	joining sync.Mutex // guards hub, and comes before the network's
+	hub     *hub
 
 	unplugged   bool
 	registerErr error
@@ -138,7 +150,11 @@ func (c *Card) change(apply func()) {
 	c.network.mu.Lock()
 	defer c.network.mu.Unlock()
 	apply()
-	for _, q := range c.network.queues {
+	c.network.wakeAll()
+}
+
+func (n *Network) wakeAll() {
+	for _, q := range n.queues {
 		q.wake()
 	}
 }

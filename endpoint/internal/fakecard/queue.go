@@ -21,6 +21,7 @@ type queue struct {
 	registrar *registrar
 	limits    driver.QueueLimits
 	peer      *queue
+	hub       *hub // takes the place of receives, if set
 	mayPost   bool // only the dialer may send first
 	waker     *waker.Waker
 	err       error
@@ -38,6 +39,17 @@ type queue struct {
 
 // NewQueue implements [driver.Card].
 func (c *Card) NewQueue(setup driver.Setup, depth driver.Depth) (driver.Queue, error) {
+	if c.config.Lanes > 0 {
+		return c.newSharedQueue(setup, depth)
+	}
+	q, err := c.newQueue(setup, depth)
+	if err != nil {
+		return nil, err
+	}
+	return q, nil
+}
+
+func (c *Card) newQueue(setup driver.Setup, depth driver.Depth) (*queue, error) {
 	n := c.network
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -61,12 +73,14 @@ func (q *queue) Limits() driver.QueueLimits { return q.limits }
 
 func (q *queue) Registrar() mr.Registrar { return q.registrar }
 
+const addressSize = 8
+
 func (q *queue) Address() []byte { return binary.LittleEndian.AppendUint64(nil, q.id) }
 
 func (q *queue) Connect(_ context.Context, address []byte) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if len(address) == 8 {
+	if len(address) == addressSize {
 		q.peer = q.queues[binary.LittleEndian.Uint64(address)]
 	}
 	if q.peer == nil {
@@ -110,7 +124,7 @@ func (q *queue) Post(requests []driver.Request) (int, error) {
 		return 0, q.abuse("a request was posted before the dialer's first send")
 	case unfinished+len(requests) > q.limits.Depth.Transmit:
 		return 0, q.abuse("more than %d requests are posted", q.limits.Depth.Transmit)
-	case unfinished > 0 && q.random.IntN(8) == 0:
+	case unfinished > 0 && q.oneIn(8):
 		requests = requests[:q.random.IntN(len(requests)+1)]
 	}
 	for _, r := range requests {
@@ -124,6 +138,9 @@ func (q *queue) Post(requests []driver.Request) (int, error) {
 	q.peer.wake()
 	return len(requests), nil
 }
+
+// oneIn decides whether to be awkward.
+func (q *queue) oneIn(n int) bool { return !q.card.config.Prompt && q.random.IntN(n) == 0 }
 
 // refuses decides whether a failed queue refuses a post, as on cxgb4, or takes it, as on mlx5.
 func (q *queue) refuses() bool { return q.err != nil && q.random.IntN(2) == 0 }
@@ -155,7 +172,7 @@ func (q *queue) Poll(sizes []int) (int, []int, error) {
 		q.peer.run()
 	}
 	finished, filled := q.finished, len(q.filled)
-	if q.err == nil && q.random.IntN(4) == 0 {
+	if q.err == nil && q.oneIn(4) {
 		finished, filled = q.random.IntN(finished+1), q.random.IntN(filled+1)
 	}
 	sizes = append(sizes, q.filled[:filled]...)
@@ -196,11 +213,17 @@ func (q *queue) Halt() {
 	q.fail(net.ErrClosed)
 }
 
-func (q *queue) Close() error {
+func (q *queue) remove() {
 	q.Halt()
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	delete(q.queues, q.id)
+}
+
+func (q *queue) Close() error {
+	q.remove()
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	if q.card.config.QueueRegistrars && q.registrar.open > 0 {
 		return q.abuse("a queue was closed before %d of its registrations", q.registrar.open)
 	}

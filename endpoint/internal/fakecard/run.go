@@ -23,12 +23,16 @@ type hiddenWrite struct {
 
 func (q *queue) runnable() bool {
 	return (q.posted.Len() > 0 || q.leaving) && q.err == nil && !q.card.unplugged && !q.peer.card.unplugged &&
-		(q.peer.peer == q || q.peer.err != nil)
+		(q.peer.peer == q && (q.peer.hub == nil || q.peer.hub.receives.Len() > 0) || q.peer.err != nil)
 }
 
 // run carries out some of the posted requests.
 func (q *queue) run() {
-	for budget := q.random.IntN(2*q.posted.Len() + 2); budget > 0 && q.runnable(); budget-- {
+	budget := 2*q.posted.Len() + 2
+	if !q.card.config.Prompt {
+		budget = q.random.IntN(budget)
+	}
+	for ; budget > 0 && q.runnable(); budget-- {
 		if err := q.step(); err != nil {
 			q.fail(err)
 			return
@@ -81,7 +85,7 @@ func (q *queue) execute(r driver.Request) error {
 		return err
 	}
 	if r.Op == driver.Send {
-		if q.leaving = q.random.IntN(2) == 0; q.leaving {
+		if q.leaving = q.oneIn(2); q.leaving {
 			q.copied = append(q.copied[:0], local...)
 			return nil
 		}
@@ -107,6 +111,12 @@ func (q *queue) execute(r driver.Request) error {
 }
 
 func (q *queue) deliver(sent []byte) error {
+	if q.hub != nil {
+		return q.hub.deliver(q, sent)
+	}
+	if q.receives.Len() == 0 && q.card.config.Lies {
+		return errUnreachable
+	}
 	if q.receives.Len() == 0 {
 		return q.abuse("a send found no receive")
 	}

@@ -44,6 +44,11 @@ func pattern(random *rand.Rand, least, most int) []byte {
 
 type message struct{ frame, tail []byte }
 
+type landing struct {
+	room  []byte
+	index int
+}
+
 type transfer struct {
 	driver.Transfer
 	want, remote []byte
@@ -60,7 +65,7 @@ type side struct {
 	sent     int
 	received int
 	lent     [][]byte
-	landing  []byte
+	landings []landing
 	wiped    [][]byte
 
 	transfers         []transfer
@@ -146,7 +151,7 @@ func (s *side) run(ctx context.Context, complete *atomic.Int32) error {
 			return fmt.Errorf("having sent %d frames, received %d and finished %d transfers, with %d tails lent: %w",
 				s.sent, s.received, s.finished, len(s.lent), err)
 		}
-		if !counted && s.sent == len(s.out) && s.received == len(s.in) && len(s.lent) == 0 && s.finished == len(s.transfers) && s.Pending() == 0 {
+		if !counted && s.sent == len(s.out) && s.received == len(s.in) && len(s.lent)+len(s.landings) == 0 && s.finished == len(s.transfers) && s.Pending() == 0 {
 			counted = true
 			complete.Add(1)
 			continue
@@ -167,10 +172,10 @@ func (s *side) step(status driver.Status) (idle bool, err error) {
 		clear(tail)
 	}
 	s.lent = s.lent[status.TailsSent:]
-	if status.TailsLanded > 0 {
-		err = s.check(s.landing, s.in[s.received].tail, "tail", s.received)
-		s.received++
+	for _, l := range s.landings[:status.TailsLanded] {
+		err = errors.Join(err, s.check(l.room, s.in[l.index].tail, "tail", l.index))
 	}
+	s.landings = s.landings[status.TailsLanded:]
 	drained, readErr := s.read()
 	written := s.write()
 	moved, moveErr := s.move()
@@ -196,9 +201,12 @@ func (s *side) read() (drained bool, err error) {
 		if s.received == len(s.in) || !bytes.Equal(frame, s.in[s.received].frame) {
 			return false, fmt.Errorf("frame %d is wrong", s.received)
 		}
-		s.landing = make([]byte, len(s.in[s.received].tail))
-		if s.Release(driver.Host(s.landing, nil)); len(s.landing) == 0 {
-			s.received++
+		room := make([]byte, len(s.in[s.received].tail))
+		if s.Release(driver.Host(room, nil)); len(room) > 0 {
+			s.landings = append(s.landings, landing{room, s.received})
+		}
+		if s.received++; len(s.landings) > max(s.Limits().Landings, 1) {
+			return false, fmt.Errorf("%d tails are landing at once", len(s.landings))
 		}
 	}
 	return false, nil

@@ -92,11 +92,11 @@ func TestUnusablePortsAreExplained(t *testing.T) {
 }
 
 func FuzzParseAddress(f *testing.F) {
-	f.Add((&direct{own: half{QP: 17, MTU: 1024}}).address())
+	f.Add((&direct{own: half{GreeterQP: 17, MTU: 1024}, lanes: []laneAddress{{18, 1}, {19, 2}}}).address())
 	f.Add([]byte{1})
 	f.Fuzz(func(t *testing.T, p []byte) {
-		if parsed, err := parseAddress(p); err == nil {
-			require.Equal(t, p, (&direct{own: parsed}).address())
+		if parsed, lanes, err := parseAddress(p); err == nil {
+			require.Equal(t, p, (&direct{own: parsed, lanes: lanes}).address())
 		}
 	})
 }

@@ -28,6 +28,8 @@ type device struct {
 
 	querying sync.Mutex // keeps an older answer from replacing a newer one; taken before mu
 
+	hubs hubs
+
 	mu     sync.Mutex
 	ports  []verbs.PortInfo // none after a fault
 	fault  error

@@ -17,6 +17,8 @@ import (
 const (
 	// minAckTimeout, with its retries, rides out about a second of silence.
 	minAckTimeout = 134 * time.Millisecond
+	// maxAckTimeout is the longest that one lost packet holds a queue pair up: 4.3 s.
+	maxAckTimeout = 4096 << 20 * time.Nanosecond
 	// retries is how often package verbs has a packet sent again.
 	retries = 6
 	// greetingPatience is how long the dialer waits before it takes the greeting as lost.
@@ -24,10 +26,10 @@ const (
 )
 
 // ackTimeout puts a packet's last retry at or after peerTimeout, so that the protocol decides
-// when a silent peer is lost. The count of retries has three bits, which leaves only their
+// when a silent peer is lost, up to about 30 s. The count of retries has three bits, which leaves only their
 // spacing. A lost packet waits that long only if nothing follows it.
 func ackTimeout(peerTimeout time.Duration) time.Duration {
-	return max(peerTimeout/retries, minAckTimeout)
+	return min(max(peerTimeout/retries, minAckTimeout), maxAckTimeout)
 }
 
 // direct connects queue pairs from each other's numbers, which needs neither a listening
@@ -40,29 +42,38 @@ type direct struct {
 	q       *queue
 	dialer  bool
 	own     half
+	lanes   []laneAddress
 	qkey    uint32
 	greeter unwind.Stack // holds the two below, until the greeting is over
 	cq      *verbs.CQ
 	qp      *verbs.QP
 }
 
-// A half is the Address of a direct queue.
+// A half starts the Address of a direct queue, and a laneAddress follows for each lane.
 type half struct {
-	GID                verbs.GID
-	QP, PSN, GreeterQP uint32
-	LID, MTU, Reads    uint16
-	PartitionKey       verbs.PartitionKey
+	GID             verbs.GID
+	GreeterQP       uint32
+	LID, MTU, Reads uint16
+	PartitionKey    verbs.PartitionKey
 }
 
-func (a half) peer(qp uint32) verbs.Peer {
-	return verbs.Peer{GID: a.GID, LID: a.LID, QP: qp, PSN: a.PSN, MTU: int(a.MTU), Reads: int(a.Reads)}
+type laneAddress struct{ QP, PSN uint32 }
+
+func (a half) peer(l laneAddress) verbs.Peer {
+	return verbs.Peer{GID: a.GID, LID: a.LID, QP: l.QP, PSN: l.PSN, MTU: int(a.MTU), Reads: int(a.Reads)}
 }
 
-func parseAddress(p []byte) (a half, err error) {
-	if n, err := binary.Decode(p, binary.LittleEndian, &a); err != nil || n != len(p) {
-		return a, fmt.Errorf("the peer's address has %d bytes instead of %d: %w", len(p), binary.Size(a), syscall.EINVAL)
+func parseAddress(p []byte) (a half, lanes []laneAddress, err error) {
+	size, each := binary.Size(a), binary.Size(laneAddress{})
+	count := (len(p) - size) / each
+	if count < 2 || count > 1+driver.MaxQueuePairs || len(p) != size+count*each {
+		return a, nil, fmt.Errorf("the peer's address has %d bytes, which fits no count of queue pairs: %w", len(p), syscall.EINVAL)
 	}
-	return a, nil
+	lanes = make([]laneAddress, count)
+	if _, err = binary.Decode(p, binary.LittleEndian, &a); err == nil {
+		_, err = binary.Decode(p[size:], binary.LittleEndian, lanes)
+	}
+	return a, lanes, err
 }
 
 func newDirect(q *queue, setup driver.Setup) (*direct, error) {
@@ -72,11 +83,15 @@ func newDirect(q *queue, setup driver.Setup) (*direct, error) {
 		qkey: binary.LittleEndian.Uint32(key[:]) >> 1, // the top bit is for privileged users
 	}
 	q.resources.Push(j.leave)
-	own, err := q.qp.Peer(q.gid)
-	if err != nil {
-		return nil, err
+	var own verbs.Peer
+	for i := range q.lanes {
+		var err error
+		if own, err = q.lanes[i].qp.Peer(q.gid); err != nil {
+			return nil, err
+		}
+		j.lanes = append(j.lanes, laneAddress{own.QP, own.PSN})
 	}
-	j.own = half{GID: own.GID, QP: own.QP, PSN: own.PSN, LID: own.LID, MTU: uint16(q.path.MaxMTU), Reads: uint16(own.Reads), PartitionKey: q.partition.key}
+	j.own = half{GID: own.GID, LID: own.LID, MTU: uint16(q.path.MaxMTU), Reads: uint16(own.Reads), PartitionKey: q.partition.key}
 	if j.dialer {
 		return j, j.expectGreeting()
 	}
@@ -85,12 +100,13 @@ func newDirect(q *queue, setup driver.Setup) (*direct, error) {
 
 func (j *direct) address() []byte {
 	p, _ := binary.Append(nil, binary.LittleEndian, j.own) // every field has a fixed size
+	p, _ = binary.Append(p, binary.LittleEndian, j.lanes)
 	return p
 }
 
 func (j *direct) join(ctx context.Context, address []byte) (peer string, err error) {
 	defer func() { err = errors.Join(err, j.greeter.Close()) }()
-	far, err := parseAddress(address)
+	far, lanes, err := parseAddress(address)
 	if err != nil {
 		return "its peer", err
 	}
@@ -101,7 +117,7 @@ func (j *direct) join(ctx context.Context, address []byte) (peer string, err err
 	if err := j.q.partition.check(far.PartitionKey); err != nil {
 		return peer, err
 	}
-	if err := untilResolved(ctx, func() error { return j.q.qp.Connect(far.peer(far.QP), j.q.path) }); err != nil {
+	if err := j.connectLanes(ctx, far, lanes); err != nil {
 		return peer, err
 	}
 	if !j.dialer {
@@ -114,6 +130,20 @@ func (j *direct) join(ctx context.Context, address []byte) (peer string, err err
 	defer cancel()
 	_, _ = j.cq.Wait(patience, make([]verbs.Completion, 1))
 	return peer, context.Cause(ctx)
+}
+
+// connectLanes keeps as many as the side that has fewer.
+func (j *direct) connectLanes(ctx context.Context, far half, lanes []laneAddress) (err error) {
+	q := j.q
+	for i := 0; i < len(q.lanes) && err == nil; i++ {
+		if qp := q.lanes[i].qp; i < len(lanes) {
+			err = untilResolved(ctx, func() error { return qp.Connect(far.peer(lanes[i]), q.path) })
+		} else {
+			err = qp.Close()
+		}
+	}
+	q.lanes = q.lanes[:min(len(q.lanes), len(lanes))]
+	return err
 }
 
 func (j *direct) leave() error { return j.greeter.Close() }
@@ -144,7 +174,7 @@ func (j *direct) expectGreeting() error {
 }
 
 func (j *direct) greet(far half) error {
-	to, err := j.q.device.pd.NewDestination(j.q.port.Number, far.peer(far.GreeterQP), j.qkey, j.q.path)
+	to, err := j.q.device.pd.NewDestination(j.q.port.Number, far.peer(laneAddress{QP: far.GreeterQP}), j.qkey, j.q.path)
 	if j.greeter.Keep(to, err) != nil {
 		return err
 	}

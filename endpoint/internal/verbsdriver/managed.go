@@ -70,7 +70,7 @@ func (j *managed) dial(ctx context.Context, address []byte) (err error) {
 	if err != nil {
 		return err
 	}
-	_, err = j.conn.Connect(ctx, j.q.qp, j.ticket[:])
+	_, err = j.conn.Connect(ctx, j.q.lanes[0].qp, j.ticket[:])
 	return err
 }
 
@@ -82,7 +82,7 @@ func (j *managed) accept(ctx context.Context) error {
 		}
 		if shown := conn.RequestData(); j.ticket.Matches(shown[:min(len(shown), len(j.ticket))]) {
 			j.conn = conn
-			return conn.Accept(ctx, j.q.qp, nil)
+			return conn.Accept(ctx, j.q.lanes[0].qp, nil)
 		}
 		_ = conn.Close() // rejects it; a stranger's troubles are its own
 	}

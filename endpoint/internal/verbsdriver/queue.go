@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"sync/atomic"
+	"slices"
+	"syscall"
+	"time"
 
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -16,14 +18,7 @@ import (
 	"github.com/weft/weft/verbs"
 )
 
-// receiveID is the ID of every receive. That of any other request is its piece's number.
-const receiveID = math.MaxUint64
-
-// inlineSizes are tried in turn, since devices do not publish their limit. With its headers
-// the first fills four of mlx5's 64-byte queue blocks.
-var inlineSizes = []int{220, 96, 32, 0}
-
-// A joiner is one way to connect two queue pairs.
+// A joiner is one way to connect the queue pairs of two queues.
 type joiner interface {
 	address() []byte
 	// join returns a description of the peer for error messages.
@@ -38,24 +33,26 @@ type queue struct {
 	port      verbs.PortInfo
 	gid       verbs.GIDEntry
 	settings
-	cq     *verbs.CQ
-	qp     *verbs.QP
+	hub    *hub
+	member *cardkit.Member
+	lanes  []lane
 	joiner joiner
 	peer   string
 	limits driver.QueueLimits
-	inline uint32
-	watch  cardkit.Watch
 
-	window      *cardkit.Window
-	signalEvery int
-	chain       []verbs.SendRequest
-	receives    []verbs.RecvRequest
-	completions [32]verbs.Completion
-	sizes       []int // of the receives that Poll has not yet reported
+	transmits, receives *cardkit.Window
+	completions         []cardkit.Completion
 
-	err      error
-	stranded atomic.Pointer[error] // set by the device's goroutine
+	err    error
+	halted bool
 }
+
+// A sharedQueue is a queue whose lane 0 takes its receives from the hub.
+type sharedQueue struct{ *queue }
+
+func (q sharedQueue) Arrivals(sends [][]byte) [][]byte { return q.member.Arrivals(sends) }
+
+func (q sharedQueue) Release(sends [][]byte) { q.member.Release(sends) }
 
 func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue, err error) {
 	if c, err = c.revived(setup.Peer); err != nil {
@@ -64,42 +61,38 @@ func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue,
 	d := c.device
 	q := &queue{device: d, peer: "its peer"}
 	defer q.resources.CloseIf(&err)
+	most := min(d.info.MaxQueueDepth, (d.info.MaxCQDepth-ownSlots)/2)
+	q.limits.Depth = driver.Depth{Transmit: min(max(depth.Transmit, 1), most), Receive: min(max(depth.Receive, 1), most)}
+	if err := d.joinHub(q, c.managed); err != nil {
+		return nil, err
+	}
 	if err := d.enrol(q, c.port, c.gid); err != nil {
 		return nil, err
 	}
-	most := min(d.info.MaxQueueDepth, d.info.MaxCQDepth/2)
-	depth = driver.Depth{Transmit: min(max(depth.Transmit, 1), most), Receive: min(max(depth.Receive, 1), most)}
-	if q.cq, err = d.native.NewCQ(depth.Transmit + depth.Receive); q.resources.Keep(q.cq, err) != nil {
-		return nil, err
-	}
-	for _, inline := range inlineSizes {
-		q.qp, err = d.pd.NewQP(verbs.QPConfig{SendCQ: q.cq, Port: c.port, PartitionIndex: q.partition.index, SendDepth: depth.Transmit, RecvDepth: depth.Receive, Inline: inline})
-		if err == nil { // some devices grant less instead of refusing
-			q.inline = uint32(min(inline, q.qp.Config().Inline))
-			break
-		}
-	}
-	if q.resources.Keep(q.qp, err) != nil {
-		return nil, err
-	}
+	// An acknowledgement says that the peer's card has a write, not that its memory has.
+	q.limits.MaxSend, q.limits.WriteNeedsRead = int(min(q.port.MaxMessage, math.MaxInt32)), true
+	q.transmits, q.receives = cardkit.NewWindow(q.limits.Depth.Transmit, q.port.MaxMessage), cardkit.NewWindow(q.limits.Depth.Receive, math.MaxInt32)
 	if c.managed {
-		q.joiner, err = newManaged(q, setup, c.info.Addr.Addr())
-	} else {
+		if err = q.openLanes(0); err == nil {
+			q.joiner, err = newManaged(q, setup, c.info.Addr.Addr())
+		}
+	} else if err = q.openLanes(c.queuePairs()); err == nil {
 		q.joiner, err = newDirect(q, setup)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case c.managed:
+		return q, nil
 	}
-
-	// An acknowledgement says that the peer's card has a write, not that its memory has.
-	q.limits = driver.QueueLimits{Depth: depth, MaxSend: int(min(q.port.MaxMessage, math.MaxInt32)), WriteNeedsRead: true}
-	q.window, q.signalEvery = cardkit.NewWindow(depth.Transmit, q.port.MaxMessage), max(depth.Transmit/4, 1)
-	q.chain, q.receives = make([]verbs.SendRequest, depth.Transmit), make([]verbs.RecvRequest, 0, depth.Receive)
-	q.sizes, q.watch.FDs = make([]int, 0, depth.Receive), []int{q.cq.FD()}
-	return q, nil
+	return sharedQueue{q}, nil
 }
 
-func (q *queue) Limits() driver.QueueLimits { return q.limits }
+func (q *queue) Limits() driver.QueueLimits {
+	limits := q.limits
+	limits.Arrivals, limits.Lanes = q.hub.Arrivals(), len(q.lanes)-1
+	return limits
+}
 
 func (q *queue) Registrar() mr.Registrar { return q.device.registrar }
 
@@ -120,22 +113,17 @@ func (q *queue) fail(err error) {
 	}
 }
 
-func (q *queue) strand(err error) {
-	if q.stranded.CompareAndSwap(nil, &err) {
-		q.watch.Wake()
-	}
-}
+// strand is called by the device's goroutine.
+func (q *queue) strand(err error) { q.member.Fail(err) }
 
 func (q *queue) Receive(buffers []driver.Request) error {
-	if q.err != nil {
-		return q.err
+	for i := 0; i < len(buffers) && q.err == nil; i++ {
+		r := buffers[i]
+		if r.Op = driver.Send; q.receives.Add([]driver.Request{r}) == 0 { // as a Send it is never split
+			q.refused(fmt.Errorf("more than %d receives: %w", q.limits.Depth.Receive, syscall.ENOBUFS))
+		}
 	}
-	q.receives = q.receives[:0]
-	for i := range buffers {
-		q.receives = append(q.receives, verbs.RecvRequest{ID: receiveID, Local: local(&buffers[i])})
-	}
-	_, err := q.qp.PostRecv(q.receives)
-	q.refused(err)
+	q.flush()
 	return q.err
 }
 
@@ -143,114 +131,141 @@ func (q *queue) Receive(buffers []driver.Request) error {
 // has ended, and then the completions hold the cause and the last messages.
 func (q *queue) refused(err error) {
 	if err != nil {
-		q.reap()
+		q.collect()
 		q.fail(err)
 	}
-}
-
-func local(r *driver.Request) verbs.Buffer {
-	return verbs.Buffer{Addr: uint64(r.Addr), Len: r.Len, Key: uint32(r.LocalKey)}
 }
 
 func (q *queue) Post(requests []driver.Request) (int, error) {
 	if q.err != nil {
 		return 0, q.err
 	}
-	n := q.window.Add(requests)
+	n := q.transmits.Add(requests)
 	q.flush()
 	return n, q.err
 }
 
-var opcodes = [...]verbs.Opcode{driver.Send: verbs.Send, driver.Write: verbs.Write, driver.Read: verbs.Read}
-
-// flush posts the waiting pieces as one chain. Its last is signalled so that all of it
-// finishes, and a few others so that a long chain makes room before it has run dry.
+// flush posts what is waiting, as far as the hub has room for its completions. The rest follows when
+// an earlier request finishes, and meanwhile the peer's card tries again a send that finds no receive.
 func (q *queue) flush() {
-	first, end := q.window.Waiting()
-	if first == end {
+	if q.err != nil || q.stageReceives()+q.stageTransmits() == 0 {
 		return
 	}
-	chain, untilSignal := q.chain[:end-first], q.signalEvery
-	for i := range chain {
-		id := first + uint64(i)
-		piece, r := q.window.Piece(id), &chain[i]
-		r.ID, r.Op, r.Local, r.Flags = id, opcodes[piece.Op], local(piece), 0
-		r.Remote.Addr, r.Remote.Key = piece.RemoteAddr, uint32(piece.RemoteKey)
-		if piece.Len <= q.inline && piece.Op != driver.Read && !piece.OnGPU {
-			r.Flags = verbs.Inline
-		}
-		if untilSignal--; untilSignal == 0 || i == len(chain)-1 {
-			r.Flags, untilSignal = r.Flags|verbs.Signal, q.signalEvery
+	for i := range q.lanes {
+		q.refused(q.lanes[i].post())
+	}
+}
+
+func (q *queue) stageReceives() int {
+	first, end := q.receives.Waiting()
+	if first == end {
+		return 0
+	}
+	count := q.member.Receives.Take(int(end - first))
+	for n := first; n < first+uint64(count); n++ {
+		piece := q.receives.Piece(n)
+		l := &q.lanes[piece.Lane]
+		l.receives = append(l.receives, verbs.RecvRequest{ID: receiveID | n, Local: local(piece)})
+	}
+	q.receives.Posted(count)
+	return count
+}
+
+func (q *queue) stageTransmits() (count int) {
+	first, end := q.transmits.Waiting()
+	if first == end {
+		return 0
+	}
+	allowed := q.member.Transmits.Take(int(end - first))
+	for n := first; count < allowed; n, count = n+1, count+1 {
+		if piece := q.transmits.Piece(n); !q.lanes[piece.Lane].add(n, piece) {
+			break
 		}
 	}
-	n, err := q.qp.PostSend(chain)
-	q.window.Posted(n)
-	q.refused(err)
+	q.member.Transmits.Return(allowed - count)
+	q.transmits.Posted(count)
+	return count
 }
 
 func (q *queue) Poll(sizes []int) (finished int, received []int, err error) {
 	if q.err == nil {
-		q.reap()
+		q.collect()
 	}
-	if finished, err = q.window.Retire(), q.err; err == nil {
-		q.flush() // the next Poll has its error, behind what that reaps
-	}
-	sizes, q.sizes = append(sizes, q.sizes...), q.sizes[:0]
+	finished, sizes, err = q.transmits.Retire(), q.receives.RetireSizes(sizes), q.err
+	q.flush() // the next Poll has its error, behind what that collects
 	return finished, sizes, err
 }
 
-// reap empties the completion queue, and reports whether that gives Poll something to say.
-func (q *queue) reap() bool {
-	stranded := q.stranded.Load() // first, so that what had arrived by then is still delivered
+// collect takes the queue's completions from the hub.
+func (q *queue) collect() {
 	var cause error
-	for {
-		n, err := q.cq.Poll(q.completions[:])
-		for i := range n {
-			switch c := &q.completions[i]; {
-			case c.Status == verbs.Success && c.ID == receiveID:
-				q.sizes = append(q.sizes, int(c.Len))
-			case c.Status == verbs.Success:
-				q.window.DoneBefore(c.ID + 1)
-			case cause == nil || cause == verbs.Flushed: // receives may be flushed ahead of the culprit
-				cause = c.Status
-				if c.ID != receiveID && refusedInTurn(c.Status) {
-					q.window.DoneBefore(c.ID)
-				}
+	q.completions = q.member.Collect(q.completions[:0])
+	for _, c := range q.completions {
+		switch kind, n := c.ID&idKind, c.ID&^idKind; {
+		case c.Err == nil && kind == receiveID:
+			q.receives.Done(n, int(c.Len))
+			q.member.Receives.Return(1)
+		case c.Err == nil:
+			q.finishBefore(n+1, n)
+		case cause == nil || cause == verbs.Flushed: // others may be flushed ahead of the culprit
+			if cause = c.Err; kind == transmitID && refusedInTurn(cause) {
+				q.finishBefore(n, n)
 			}
-		}
-		if n < len(q.completions) {
-			if stranded != nil {
-				q.fail(*stranded)
-			}
-			q.fail(errors.Join(cause, err))
-			return q.err != nil || len(q.sizes) > 0 || q.window.Ready()
 		}
 	}
+	q.fail(cause)
+}
+
+// finishBefore finishes the pieces before end that are on the lane of piece n.
+func (q *queue) finishBefore(end, n uint64) {
+	q.member.Transmits.Return(q.lanes[q.transmits.Piece(n).Lane].finishBefore(end, q.transmits))
 }
 
 // refusedInTurn reports whether the peer refused a request, and so had carried out those
 // before it. After any other failure nothing is known of the unsignalled ones.
-func refusedInTurn(status verbs.Status) bool {
+func refusedInTurn(status error) bool {
 	return status == verbs.RemoteAccessError || status == verbs.RemoteInvalidRequest
 }
 
-func (q *queue) Arm(b *waker.Waker) bool {
-	if q.err == nil {
-		q.fail(q.cq.Arm())
-	}
-	if q.err == nil {
-		q.fail(q.watch.Arm(b))
-	}
-	return q.err == nil && !q.reap()
-}
+func (q *queue) Arm(w *waker.Waker) bool { return q.err == nil && q.member.Arm(w) }
 
-// Halt destroys the queue pair. Failing it would not do: on Soft-RoCE a packet that is being
+// Halt destroys the queue pairs. Failing them would not do: on Soft-RoCE a packet that is being
 // copied at that moment still lands.
 func (q *queue) Halt() {
+	if q.halted {
+		return
+	}
+	q.halted = true
 	q.fail(net.ErrClosed)
-	q.watch.Forget()
-	if err := errors.Join(q.joiner.leave(), q.qp.Close()); err != nil {
+	if q.hub.srq != nil {
+		q.drain(q.lanes[0].qp)
+	}
+	err := q.joiner.leave()
+	for i := range q.lanes {
+		err = errors.Join(err, q.lanes[i].qp.Close())
+	}
+	if q.member.Collect(nil); err != nil { // that lets go of the waker
 		q.resources.Push(func() error { return err })
+	}
+}
+
+const (
+	drainPatience = 100 * time.Millisecond
+	drainPause    = 50 * time.Microsecond
+)
+
+// drain has the device give back a shared receive that qp is in the middle of, which destroying it
+// would lose. It has done so by the time that it flushes a request which was posted after the failure.
+func (q *queue) drain(qp *verbs.QP) {
+	if qp.Fail() != nil {
+		return
+	}
+	if _, err := qp.PostSend([]verbs.SendRequest{{ID: markerID, Op: verbs.Send, Flags: verbs.Signal}}); err != nil {
+		return // it was never connected
+	}
+	isMarker := func(c cardkit.Completion) bool { return c.ID == markerID }
+	for began := time.Now(); !slices.ContainsFunc(q.member.Collect(nil), isMarker) && time.Since(began) < drainPatience; {
+		time.Sleep(drainPause)
 	}
 }
 

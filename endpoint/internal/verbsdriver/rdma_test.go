@@ -118,7 +118,7 @@ func TestRDMAAnInterfaceThatComesBackIsUsedAgain(t *testing.T) {
 	rdmatest.Run(t, "ip address add fd00:31::1/64 dev %s nodad", scratch.Interface)
 	require.Eventually(t, func() bool {
 		q, err := p.Dialer.Card.NewQueue(driver.Setup{}, driver.Depth{})
-		return err == nil && q.(*queue).gid.GID.String() == "fd00:31::1" && q.Close() == nil
+		return err == nil && q.(sharedQueue).gid.GID.String() == "fd00:31::1" && q.Close() == nil
 	}, time.Minute, 10*time.Millisecond)
 }
 

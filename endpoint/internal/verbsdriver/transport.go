@@ -1,5 +1,5 @@
-// Package verbsdriver is the driver for ibverbs: each queue is a reliable queue pair with a
-// completion queue of its own, and each device has one protection domain.
+// Package verbsdriver is the driver for ibverbs. Each lane of a queue is a reliable queue pair,
+// and the queues of a device share its protection domain, a completion queue and a receive queue.
 package verbsdriver
 
 import (

@@ -1,0 +1,109 @@
+package card
+
+import (
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/stage"
+)
+
+// maxLandings is how many tails may be landing at once.
+const maxLandings = 64
+
+// receiptSize is the size of a receipt: the first byte of a tail that has gone to a GPU, sent back.
+// A completion may overtake the bytes on their way to a GPU, but the card's read of it cannot.
+const receiptSize = 1
+
+// A landing is a tail that Release has given a destination.
+type landing struct {
+	tail
+	done bool
+}
+
+// tailsIn holds the landings, and the numbers of those that wait for something, oldest first.
+type tailsIn struct {
+	landings    numbered[landing]
+	direct      ring.Ring[number] // for their one send
+	chunked     ring.Ring[number] // for chunks
+	unconfirmed ring.Ring[number] // for credit for their receipt
+	lane        uint8             // of the last direct one
+}
+
+// grant starts to land a tail, and has the next header tell the peer how to send it.
+func (l *link) grant(offer route, destination driver.Buffer) {
+	in, tails := &l.in, &l.in.tails
+	t := tail{rest: destination}
+	if offer == direct && !l.broken() {
+		t = l.tailOf(destination)
+	}
+	n, grant := tails.landings.push(landing{tail: t}), t.route()
+	if grant == chunked {
+		tails.chunked.Push(n)
+	} else {
+		tails.direct.Push(n)
+		tails.lane = l.nextLane(tails.lane)
+		if in.destinations = append(in.destinations, t.lease.request(driver.Send, tails.lane)); destination.OnGPU() {
+			grant = confirmed
+		}
+	}
+	in.grants |= uint64(grant) << (routeBits * in.granted)
+	in.granted++
+}
+
+// takeTail follows a send of size bytes into the oldest destination.
+func (l *link) takeTail(size int) error {
+	tails := &l.in.tails
+	n := tails.direct.Pop()
+	switch rest := tails.landings.at(n).rest; {
+	case size != rest.Len():
+		return violation("%d bytes for a tail of %d", size, rest.Len())
+	case rest.OnGPU():
+		tails.unconfirmed.Push(n)
+	default:
+		l.landed(n)
+	}
+	return nil
+}
+
+// queueReceipt queues the next receipt, if there is one.
+func (l *link) queueReceipt() bool {
+	tails := &l.in.tails
+	if tails.unconfirmed.Len() == 0 {
+		return false
+	}
+	n := tails.unconfirmed.Pop()
+	receipt := tails.landings.at(n).lease.request(driver.Send, 0)
+	receipt.Len = receiptSize
+	l.out.sent++
+	l.queueRequest(receipt, work{uint32(n), jobReceipt})
+	return true
+}
+
+func (l *link) takeChunk(chunk []byte) error {
+	tails := &l.in.tails
+	if tails.chunked.Len() == 0 || len(chunk) > tails.landings.at(*tails.chunked.At(0)).rest.Len() {
+		return violation("%d bytes that are no part of a tail that it owes", len(chunk))
+	}
+	t := tails.landings.at(*tails.chunked.At(0))
+	err := copyTo(t.next(len(chunk)), chunk)
+	if err == nil && !t.open() {
+		l.landed(tails.chunked.Pop())
+	}
+	return err
+}
+
+func copyTo(dst driver.Buffer, src []byte) error {
+	if dst.OnGPU() {
+		return stage.Write(dst, src)
+	}
+	return bulk.SurviveFaults(func() { bulk.Copy(dst.Bytes(), src) })
+}
+
+// landed completes landing n, and counts the oldest that are complete.
+func (l *link) landed(n number) {
+	landings := &l.in.tails.landings
+	landings.at(n).done = true
+	for landings.at(n).lease.end(); landings.Len() > 0 && landings.At(0).done; landings.drop() {
+		l.status.TailsLanded++
+	}
+}

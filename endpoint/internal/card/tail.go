@@ -1,0 +1,145 @@
+package card
+
+import (
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/stage"
+)
+
+// A tail is what is left of one, in either direction.
+type tail struct {
+	rest  driver.Buffer
+	lease lease // held while it goes, or may go, directly
+}
+
+// tailOf returns a tail that goes in chunks if the card cannot reach buffer.
+func (l *link) tailOf(buffer driver.Buffer) tail {
+	lease, _ := l.lease(buffer)
+	return tail{buffer, lease}
+}
+
+func (t *tail) open() bool { return t.rest.Len() > 0 }
+
+func (t *tail) route() route {
+	switch {
+	case !t.open():
+		return noRoute
+	case t.lease.held():
+		return direct
+	}
+	return chunked
+}
+
+// next takes the next size bytes.
+func (t *tail) next(size int) driver.Buffer {
+	chunk := t.rest.Slice(0, size)
+	t.rest = t.rest.Slice(size, t.rest.Len()-size)
+	return chunk
+}
+
+// tailsOut holds the numbers of the frames whose tails wait for something, oldest first.
+type tailsOut struct {
+	offered     ring.Ring[number] // for a grant
+	chunking    ring.Ring[number] // for credit and slots
+	unconfirmed ring.Ring[number] // for a receipt
+	chunks      ring.Ring[slot]   // of the unfinished chunks
+	lane        uint8             // of the last direct one
+}
+
+func (t *tailsOut) allQueued() bool { return t.offered.Len()+t.chunking.Len() == 0 }
+
+// takeGrants sends the tails that h grants a direct route, and lines up the others.
+func (l *link) takeGrants(h *header) error {
+	out, tails := &l.out, &l.out.tails
+	at := h.grantAt
+	for grants := h.grants; grants != 0; grants >>= routeBits {
+		grant := route(grants % (1 << routeBits))
+		if grant == noRoute || tails.offered.Len() == 0 {
+			return violation("a grant for no tail")
+		}
+		n := tails.offered.Pop()
+		f := out.frames.at(n)
+		if grant == chunked {
+			f.tail.lease.end()
+			tails.chunking.Push(n)
+			continue
+		}
+		if !f.tail.lease.held() {
+			return violation("a direct grant for a tail that was offered in chunks")
+		}
+		if l.shared == nil {
+			if err := l.padTo(at); err != nil {
+				return err
+			}
+			out.sent++
+			at++
+		}
+		if grant == confirmed {
+			f.awaited++
+			tails.unconfirmed.Push(n)
+		}
+		tails.lane = l.nextLane(tails.lane)
+		l.queueRequest(f.tail.lease.request(driver.Send, tails.lane), work{uint32(n), jobTail})
+	}
+	return nil
+}
+
+// padTo uses up the receives of a plain queue that come before a destination.
+func (l *link) padTo(destination position) error {
+	out := &l.out
+	if destination.after(out.sent) < 0 || out.limit.after(destination) < 1 {
+		return violation("a grant at send %d, at send %d of %d", destination, out.sent, out.limit)
+	}
+	for ; out.sent != destination; out.sent++ {
+		l.queueRequest(l.extras.request(driver.Send, 0), work{job: jobPadding})
+	}
+	return nil
+}
+
+// queueChunk queues the next chunk, if there is one and a slot for it. Frames may hold all the
+// others until the tail has landed, but never the scrap.
+func (l *link) queueChunk() bool {
+	tails, supply := &l.out.tails, &l.out.supply
+	if tails.chunking.Len() == 0 {
+		return false
+	}
+	s, ok := supply.take(true)
+	if !ok && tails.chunks.Len() == 0 {
+		s, supply.scrap, ok = supply.scrap, slot{}, true
+	}
+	if !ok {
+		return false
+	}
+	tails.chunks.Push(s)
+	n := *tails.chunking.At(0)
+	t := &l.out.frames.at(n).tail
+	chunk := t.next(min(t.rest.Len(), len(s.bytes)-headerSize, l.limits.Frame))
+	if err := copyFrom(s.bytes[headerSize:][:chunk.Len()], chunk); err != nil {
+		l.fail(err)
+		return false
+	}
+	w := work{uint32(n), jobChunk}
+	if !t.open() {
+		w.job = jobLastChunk
+		tails.chunking.Pop()
+	}
+	l.queueSend(&s, chunk.Len(), header{kind: kindChunk}, w)
+	return true
+}
+
+func copyFrom(dst []byte, src driver.Buffer) error {
+	if src.OnGPU() {
+		return stage.Read(dst, src)
+	}
+	return bulk.SurviveFaults(func() { bulk.Copy(dst, src.Bytes()) })
+}
+
+// takeReceipt ends the wait of the oldest tail that went to a GPU.
+func (l *link) takeReceipt() error {
+	if l.out.tails.unconfirmed.Len() == 0 {
+		return violation("a receipt for no tail")
+	}
+	l.settle(l.out.tails.unconfirmed.Pop())
+	return nil
+}

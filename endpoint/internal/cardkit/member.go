@@ -1,0 +1,158 @@
+package cardkit
+
+import (
+	"fmt"
+	"syscall"
+
+	"github.com/weft/weft/endpoint/internal/waker"
+)
+
+// A Completion is what a hub passes to a member, without looking inside.
+type Completion struct {
+	ID  uint64
+	Len uint32
+	// Err is the device's verdict on the request, or else the end of the whole queue.
+	Err error
+}
+
+// A Member is one queue's part in a [Hub]. Only Fail is safe from any goroutine.
+type Member struct {
+	// Transmits and Receives bound the requests that the queue has posted.
+	Transmits, Receives Allowance
+
+	hub      *Hub
+	arrivals [][]byte // the mail that Collect has found
+
+	// The hub's lock guards the rest.
+	keys        []uint64
+	completions []Completion
+	mail        [][]byte
+	held        int // sends that are not released
+	flooded     bool
+	waker       *waker.Waker
+}
+
+// Claim routes the completions that bear key to m.
+func (m *Member) Claim(key uint64) {
+	m.hub.mu.Lock()
+	defer m.hub.mu.Unlock()
+	m.hub.routes[key], m.keys = m, append(m.keys, key)
+}
+
+func (m *Member) complete(c Completion) {
+	m.completions = append(m.completions, c)
+	m.wake()
+}
+
+// admit counts one more send, unless that is more than the peer may have sent.
+func (m *Member) admit() bool {
+	if m.held == m.hub.Arrivals() && !m.flooded {
+		m.flooded = true
+		m.complete(Completion{Err: fmt.Errorf("the peer sent more than the %d sends that may be unread: %w", m.held, syscall.ENOBUFS)})
+	}
+	if !m.flooded {
+		m.held++
+	}
+	return !m.flooded
+}
+
+func (m *Member) wake() {
+	if w := m.disarm(); w != nil {
+		w.Wake()
+	}
+}
+
+func (m *Member) disarm() *waker.Waker {
+	w := m.waker
+	if w != nil {
+		m.waker = nil
+		m.hub.sleepers--
+	}
+	return w
+}
+
+// Fail completes the queue with err, behind all that the device has finished.
+func (m *Member) Fail(err error) {
+	m.hub.mu.Lock()
+	defer m.hub.mu.Unlock()
+	m.hub.reap()
+	m.complete(Completion{Err: err})
+}
+
+// Collect polls the device and appends the member's completions, oldest first. It ends an Arm.
+func (m *Member) Collect(completions []Completion) []Completion {
+	m.hub.mu.Lock()
+	m.disarm()
+	m.hub.reap()
+	if len(m.completions) > 0 {
+		completions, m.completions = append(completions, m.completions...), m.completions[:0]
+	}
+	if len(m.mail) > 0 {
+		m.arrivals, m.mail = append(m.arrivals, m.mail...), emptied(m.mail)
+	}
+	m.hub.mu.Unlock()
+	return completions
+}
+
+func emptied(sends [][]byte) [][]byte {
+	clear(sends)
+	return sends[:0]
+}
+
+// Arrivals is that of [driver.SharedQueue], for the sends that Collect has found.
+func (m *Member) Arrivals(sends [][]byte) [][]byte {
+	if len(m.arrivals) > 0 {
+		sends, m.arrivals = append(sends, m.arrivals...), emptied(m.arrivals)
+	}
+	return sends
+}
+
+// Release is that of [driver.SharedQueue].
+func (m *Member) Release(sends [][]byte) {
+	m.hub.mu.Lock()
+	defer m.hub.mu.Unlock()
+	m.release(sends)
+	m.hub.restock() // before the peer hears of its credit
+}
+
+func (m *Member) release(sends [][]byte) {
+	for _, send := range sends {
+		m.hub.stock.release(send)
+	}
+	m.held -= len(sends)
+}
+
+// Arm makes w wake once Collect or Arrivals has something. It reports false if they have already.
+func (m *Member) Arm(w *waker.Waker) bool {
+	h := m.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	m.disarm()
+	if h.arm(); len(m.completions)+len(m.mail)+len(m.arrivals) > 0 {
+		return false
+	}
+	m.waker = w
+	h.sleepers++
+	return true
+}
+
+// Leave follows the end of the device's work for the queue, and reports whether it was the
+// hub's last member.
+func (m *Member) Leave() (last bool) {
+	h := m.hub
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	m.disarm()
+	h.reap() // the queue's completions take up room until then
+	m.release(m.mail)
+	m.release(m.arrivals)
+	m.Transmits.Return(m.Transmits.held)
+	m.Receives.Return(m.Receives.held)
+	for _, key := range m.keys {
+		if h.routes[key] == m { // the device may have given the key to another since
+			delete(h.routes, key)
+		}
+	}
+	delete(h.members, m)
+	return len(h.members) == 0
+}
