@@ -16,7 +16,7 @@ type DomainConfig struct {
 	Info *Info
 	// ProviderCache turns on libfabric's own registration cache, which verbs, efa and cxi
 	// have, under package memmon's monitor. A cached region ignores its access rights,
-	// and closing it does not revoke its key. The setting is process-wide: a domain
+	// and closing it does not revoke its key. The setting is package-wide: a domain
 	// that disagrees with those already open is refused with ErrCacheConflict.
 	ProviderCache bool
 }

@@ -12,10 +12,10 @@ import (
 // ErrCacheConflict refuses a domain whose DomainConfig.ProviderCache differs from that
 // of the open ones. Package endpoint always has it off.
 var ErrCacheConflict = errors.New(
-	"libfabric's registration cache is on for all domains of a process or for none, since it ignores access rights " +
+	"libfabric's registration cache is on for all of this package's domains or for none, since it ignores access rights " +
 		"and revokes no key; close the other domains or give them the same ProviderCache")
 
-// monitor is the process's export of package memmon to libfabric.
+// monitor is the export of package memmon to the private copy of libfabric.
 var monitor = exporter{steps: exportSteps{
 	openFramework: memmon.Open,
 	openCache:     fi.OpenCache,
@@ -36,6 +36,9 @@ type exporter struct {
 	mu      sync.Mutex
 	current *export
 	domains int
+	// stranded is a caching monitor that stays imported for good, because a domain that
+	// failed to close still calls it.
+	stranded *fi.Monitor
 }
 
 // exportSteps are the calls that make up an export.
@@ -52,8 +55,11 @@ type exportSteps struct {
 func (x *exporter) acquire(caching bool, openDomain func() error) (*export, error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
+	if x.stranded != nil && !caching {
+		return nil, ErrCacheConflict
+	}
 	if x.current == nil {
-		e, err := x.steps.export(caching)
+		e, err := x.export(caching)
 		if err != nil {
 			return nil, &Error{Op: "export the memory monitor", Err: err}
 		}
@@ -69,14 +75,16 @@ func (x *exporter) acquire(caching bool, openDomain func() error) (*export, erro
 	return x.current, nil
 }
 
+// release lets go of the framework after the last domain, whether or not that closes.
 func (x *exporter) release(closeDomain func() error) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if err := closeDomain(); err != nil {
-		return err // the domain may still call the monitor
+	err := closeDomain()
+	if err != nil && x.current.caching { // a domain without a cache never calls the monitor again
+		x.stranded = &x.current.native
 	}
 	x.domains--
-	return x.withdrawIfUnused()
+	return errors.Join(err, x.withdrawIfUnused())
 }
 
 func (x *exporter) withdrawIfUnused() error {
@@ -99,42 +107,52 @@ type export struct {
 
 // export takes a reference to the framework and hands libfabric the monitor. Whichever
 // step fails, what the earlier ones took is released, last first.
-func (s exportSteps) export(caching bool) (_ *export, err error) {
+func (x *exporter) export(caching bool) (_ *export, err error) {
 	e := &export{caching: caching}
-	if e.framework, err = s.openFramework(); err != nil {
+	if e.framework, err = x.steps.openFramework(); err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			e.framework.Close()
-		}
-	}()
-
-	cache, err := s.openCache()
-	if err != nil {
+	if x.stranded != nil {
+		e.native = *x.stranded
+	} else if e.native, err = x.steps.handOver(caching); err != nil {
+		e.framework.Close()
 		return nil, err
-	}
-	if e.native, err = s.newMonitor(caching); err != nil {
-		return nil, errors.Join(err, s.closeCache(cache))
-	}
-	if err = s.importMonitor(e.native, cache); err != nil {
-		s.freeMonitor(e.native) // libfabric gave it no operations, so it cannot be closed
-		return nil, errors.Join(err, s.closeCache(cache))
-	}
-	if err = s.closeCache(cache); err != nil { // the handle serves only the import
-		return nil, errors.Join(err, s.takeBack(e))
 	}
 	e.gate.Open("ofi.Monitor", func() error {
 		defer e.framework.Close()
-		return s.takeBack(e)
+		if x.stranded == nil {
+			return x.steps.takeBack(e.native)
+		}
+		e.dropAll()
+		return nil
 	})
 	return e, nil
 }
 
-func (s exportSteps) takeBack(e *export) error {
-	if err := e.native.Withdraw(); err != nil {
+// handOver returns a new monitor that libfabric has imported.
+func (s exportSteps) handOver(caching bool) (fi.Monitor, error) {
+	cache, err := s.openCache()
+	if err != nil {
+		return fi.Monitor{}, err
+	}
+	native, err := s.newMonitor(caching)
+	if err != nil {
+		return fi.Monitor{}, errors.Join(err, s.closeCache(cache))
+	}
+	if err := s.importMonitor(native, cache); err != nil {
+		s.freeMonitor(native) // libfabric gave it no operations, so it cannot be closed
+		return fi.Monitor{}, errors.Join(err, s.closeCache(cache))
+	}
+	if err := s.closeCache(cache); err != nil { // the handle serves only the import
+		return fi.Monitor{}, errors.Join(err, s.takeBack(native))
+	}
+	return native, nil
+}
+
+func (s exportSteps) takeBack(native fi.Monitor) error {
+	if err := native.Withdraw(); err != nil {
 		return err // libfabric still points at it
 	}
-	s.freeMonitor(e.native)
+	s.freeMonitor(native)
 	return nil
 }

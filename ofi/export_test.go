@@ -91,7 +91,7 @@ func TestExportReleasesEverythingWhicheverStepFails(t *testing.T) {
 		require.ErrorIs(t, err, injected)
 		requireRecovery(t)
 	})
-	t.Run("another library's monitor", func(t *testing.T) {
+	t.Run("occupied", func(t *testing.T) {
 		withdraw, err := importForeign(t)
 		require.NoError(t, err)
 		_, err = fabric.OpenDomain(DomainConfig{})
@@ -99,6 +99,31 @@ func TestExportReleasesEverythingWhicheverStepFails(t *testing.T) {
 		require.ErrorIs(t, err, syscall.EBUSY)
 		requireRecovery(t)
 	})
+}
+
+func TestAFailedDomainCloseReleasesTheFramework(t *testing.T) {
+	if !alone(t) { // it leaves a monitor imported for good
+		return
+	}
+	fabric := kept(OpenFabric(find(t, Query{Provider: "shm"})))(t)
+	failToClose := func(caching bool) {
+		_, err := monitor.acquire(caching, func() error { return nil })
+		require.NoError(t, err)
+		require.ErrorIs(t, monitor.release(func() error { return syscall.EBUSY }), syscall.EBUSY)
+		require.Zero(t, memmon.References())
+	}
+	failToClose(false)
+	requireExported(t, false)
+
+	failToClose(true)
+	_, err := importForeign(t)
+	require.ErrorIs(t, err, syscall.EBUSY, "the domain's cache still has its monitor")
+	_, err = fabric.OpenDomain(DomainConfig{})
+	require.ErrorIs(t, err, ErrCacheConflict)
+	later := kept(fabric.OpenDomain(DomainConfig{ProviderCache: true}))(t)
+	requireExported(t, true)
+	require.NoError(t, later.Close())
+	require.Zero(t, memmon.References())
 }
 
 // holdings go negative if something that was never opened is closed.

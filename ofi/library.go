@@ -2,6 +2,7 @@ package ofi
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 
 	"github.com/weft/weft/cgo/fi"
@@ -30,7 +31,15 @@ func loadedVersion() Version {
 	return version
 }
 
-var library = lazy.Value(func() (uint32, error) { return fi.Load(loadVariables()) })
+var library = lazy.Value(func() (uint32, error) {
+	setVariables()
+	// This is for providers that are built apart from the library, which never see an exported monitor.
+	// It is hidden afterwards, since cxi would take it for a demand that some monitor start.
+	fi.SetVariable("FI_MR_CACHE_MONITOR", "disabled")
+	defer fi.SetVariable("FI_MR_CACHE_MONITOR", "")
+	// Debian's build links a library that would take six signals from Go.
+	return fi.Load(map[string]string{"IPATH_NO_BACKTRACE": "1"})
+})
 
 func load() (Version, error) {
 	packed, err := library()
@@ -45,18 +54,25 @@ func load() (Version, error) {
 	return version, nil
 }
 
-// loadVariables returns what the library should see, while it loads, of variables that
-// the user has not set.
-func loadVariables() map[string]string {
-	// Debian's build links a library that would take six signals from Go.
-	variables := map[string]string{"IPATH_NO_BACKTRACE": "1"}
+// setVariables configures the private copy of the library.
+func setVariables() {
+	// GPU memory is never cached. Besides, when the host's monitor declines to start, libfabric
+	// takes ROCm's for running, and crashes when it next stops that.
+	for _, vendor := range []string{"CUDA", "ROCR", "ZE"} {
+		fi.SetVariable("FI_MR_"+vendor+"_CACHE_MONITOR_ENABLED", "0")
+	}
 	// In 2.x each domain of tcp would clear 16 MiB for unexpected messages. With this it
 	// allocates room for one when it comes.
-	variables["FI_TCP_MAX_RX_SIZE"] = "128"
+	setDefault("FI_TCP_MAX_RX_SIZE", "128")
 	// verbs;ofi_rxm sizes one queue for 1024 peers, which is more than Soft-RoCE, the
 	// only device with a parent attribute, can create.
 	if soft, _ := filepath.Glob("/sys/class/infiniband/*/parent"); len(soft) > 0 {
-		variables["FI_UNIVERSE_SIZE"] = "16"
+		setDefault("FI_UNIVERSE_SIZE", "16")
 	}
-	return variables
+}
+
+func setDefault(name, value string) {
+	if _, set := os.LookupEnv(name); !set {
+		fi.SetVariable(name, value)
+	}
 }

@@ -44,9 +44,7 @@ func (e *export) watch(buf []byte) bool {
 		return true
 	}
 	if len(w.byRange) == maxWatches {
-		for old := range w.byRange {
-			e.drop(old)
-		}
+		e.dropAll()
 	}
 	watch, err := e.framework.Watch(buf)
 	if err != nil {
@@ -57,6 +55,12 @@ func (e *export) watch(buf []byte) bool {
 	}
 	w.byRange[r] = watch
 	return true
+}
+
+func (e *export) dropAll() {
+	for r := range e.watches.byRange {
+		e.drop(r)
+	}
 }
 
 // drop makes the cache forget r before its watch ends.

@@ -14,9 +14,19 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
+// imports.c. A resolver returns what to call in place of an import, or NULL to leave it as it is bound.
+typedef void *weft_fi_resolver(const char *name, void *bound);
+void weft_fi_rebind(uintptr_t base, weft_fi_resolver *resolve);
+
+// cloexec.c
+void *weft_fi_cloexec_version(const char *name);
+
+// copy.c. The strings of a variable are kept for good, and a complaint is the caller's to free.
+void *weft_fi_open_private(char **complaint);
+void weft_fi_set_variable(const char *name, char *value);
+
 // load.c
 char *weft_fi_load(void);
-void weft_fi_close_on_exec(void);
 uint32_t weft_fi_version(void);
 int weft_fi_getinfo(uint64_t flags, const struct fi_info *hints, struct fi_info **found);
 struct fi_info *weft_fi_dupinfo(const struct fi_info *info);

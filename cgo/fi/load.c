@@ -37,10 +37,8 @@ static void restore_handlers(const struct sigaction *saved) {
 	}
 }
 
-// The library has an unload destructor that is unsafe while threads run, so it is never closed.
-static bool bind_symbols(void) {
-	void *handle = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
-	return handle && (lib.version = dlvsym(handle, "fi_version", "FABRIC_1.0")) &&
+static bool bind_symbols(void *handle) {
+	return (lib.version = dlvsym(handle, "fi_version", "FABRIC_1.0")) &&
 	       (lib.getinfo = dlvsym(handle, "fi_getinfo", "FABRIC_1.3")) &&
 	       (lib.dupinfo = dlvsym(handle, "fi_dupinfo", "FABRIC_1.3")) &&
 	       (lib.freeinfo = dlvsym(handle, "fi_freeinfo", "FABRIC_1.3")) &&
@@ -55,13 +53,13 @@ char *weft_fi_load(void) {
 	save_handlers(handlers);
 	bool have_cpus = sched_getaffinity(0, sizeof cpus, cpus) == 0;
 
-	char *complaint = bind_symbols() ? NULL : strdup(dlerror() ?: "a symbol is missing");
+	char *complaint = NULL;
+	void *handle = weft_fi_open_private(&complaint);
+	if (handle && !bind_symbols(handle)) complaint = strdup(dlerror() ?: "a symbol is missing");
 	restore_handlers(handlers);
-	weft_fi_close_on_exec();
 	struct fi_info *providers;
 	// The first query initialises the library: it reads its variables and loads its providers.
 	if (!complaint && weft_fi_getinfo(FI_PROV_ATTR_ONLY, NULL, &providers) == 0) lib.freeinfo(providers);
-	weft_fi_close_on_exec(); // for the providers that this has loaded
 
 	restore_handlers(handlers);
 	if (have_cpus) sched_setaffinity(0, sizeof cpus, cpus);

@@ -15,12 +15,12 @@ import (
 	"unsafe"
 )
 
-// Load opens and initialises libfabric, and returns its version. It must not run
-// concurrently or after a success.
+// Load opens and initialises a private copy of libfabric, and returns its version. It must
+// not run concurrently or after a success.
 //
-// The library sees defaults for the variables that are unset. Afterwards the C
+// The libraries behind it see defaults for the variables that are unset. Afterwards the C
 // environment, the signal handlers and the thread's affinity are as they were; Go's
-// environment is never touched. From then on what the library opens is close-on-exec.
+// environment is never touched. What the copy opens is close-on-exec.
 func Load(defaults map[string]string) (version uint32, err error) {
 	before := Environment()
 	defer func() {
@@ -43,6 +43,10 @@ func Load(defaults map[string]string) (version uint32, err error) {
 	}
 	return uint32(C.weft_fi_version()), nil
 }
+
+// SetVariable makes the private copy, and nothing else, see value for an environment variable. An
+// empty value hides it. The library reads most variables during Load. Calls must not be concurrent.
+func SetVariable(name, value string) { C.weft_fi_set_variable(C.CString(name), C.CString(value)) }
 
 // Environment returns the names in the C library's environment. It needs no Load, so
 // that tests can compare before and after.

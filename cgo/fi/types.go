@@ -2,7 +2,7 @@
 // return codes into errors, and exports no C type.
 //
 // It checks nothing and holds no policy: a wrong or closed handle crashes as it would in
-// C. Package ofi is the safe interface. Nothing but [Load] may be called until Load has
+// C. Package ofi is the safe interface. Nothing but [SetVariable] and [Load] may be called until Load has
 // succeeded, which without cgo or outside Linux it never does.
 package fi
 

@@ -12,6 +12,9 @@ var errUnavailable = fmt.Errorf("this program was not built for Linux with cgo: 
 // Load is unavailable.
 func Load(map[string]string) (uint32, error) { return 0, errUnavailable }
 
+// SetVariable is unavailable.
+func SetVariable(_, _ string) {}
+
 // Environment is unavailable.
 func Environment() map[string]bool { return nil }
 

@@ -10,16 +10,13 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"os/exec"
 	"strconv"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/internal/rdmatest"
 	"github.com/weft/weft/ofi"
@@ -33,7 +30,7 @@ const (
 
 // TestFiPingpong plays the client of libfabric's fi_pingpong. Both sides check every byte.
 func TestFiPingpong(t *testing.T) {
-	if !withOnlyLoopback(t) {
+	if !withOnlyLoopback(t, "fi_pingpong") {
 		return
 	}
 	version, err := ofi.LibraryVersion()
@@ -77,42 +74,6 @@ func TestFiPingpong(t *testing.T) {
 			c.play(run.size)
 		})
 	}
-}
-
-// withOnlyLoopback reports whether this process runs t alone in a network namespace that
-// has nothing but loopback, since fi_pingpong listens everywhere. If not, it runs one.
-func withOnlyLoopback(t *testing.T) bool {
-	const marker = "WEFT_ONLY_LOOPBACK"
-	if os.Getenv(marker) != "" {
-		socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
-		require.NoError(t, err)
-		request, err := unix.NewIfreq("lo")
-		require.NoError(t, err)
-		request.SetUint16(unix.IFF_UP)
-		require.NoError(t, errors.Join(unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request), unix.Close(socket)))
-		return true
-	}
-	need := func(err error) {
-		if err != nil && os.Getenv("CI") != "true" {
-			t.Skip(err)
-		}
-		require.NoError(t, err)
-	}
-	_, err := exec.LookPath("fi_pingpong")
-	need(err)
-	var output bytes.Buffer
-	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	child.Env, child.Stdout, child.Stderr = append(os.Environ(), marker+"=1"), &output, &output
-	child.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-	}
-	need(child.Start())
-	err = child.Wait()
-	require.NoError(t, err, "%s", &output)
-	require.Contains(t, output.String(), "--- PASS: "+t.Name())
-	return false
 }
 
 // A fiClient talks to fi_pingpong: names and counts over a socket, messages over libfabric.
