@@ -1,6 +1,8 @@
 package oficard
 
 import (
+	"net"
+
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
@@ -12,7 +14,8 @@ type card struct {
 	info      driver.Info
 	offer     *ofi.Info
 	traits    traits
-	source    ofi.Address // its address with any free port; nil if it is not on IP
+	source    ofi.Address   // its address with any free port; nil if it is not on IP
+	link      net.Interface // that has the address, if it is on IP
 	resources unwind.Stack
 	fabric    *ofi.Fabric
 	domain    *ofi.Domain

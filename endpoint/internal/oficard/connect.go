@@ -20,6 +20,8 @@ const tagBits = 40
 // request that shows it, and a datagram endpoint receives only messages tagged with it.
 type connection struct {
 	ticket   driver.Secret
+	dialer   bool
+	mtu      ethernetMTU
 	address  ofi.Address
 	endpoint *ofi.Endpoint // a connected one exists only from Connect on
 	events   *ofi.EQ
@@ -33,6 +35,10 @@ type connection struct {
 func (q *queue) prepare(setup driver.Setup) (err error) {
 	c := q.card
 	q.ticket, q.peerName = setup.Secret.Derive("ofi ticket"), "its peer"
+	q.dialer = setup.Dialer
+	if q.mtu, err = c.mtu(); err != nil {
+		return err
+	}
 	if c.offer.Type == ofi.RDM {
 		return q.prepareDatagrams()
 	}
@@ -70,9 +76,22 @@ func (q *queue) openEndpoint(config ofi.EndpointConfig) (err error) {
 	return q.err
 }
 
-func (q *queue) Address() []byte { return q.address }
+func (q *queue) Address() []byte { return q.mtu.prepend(q.address) }
 
-func (q *queue) Connect(ctx context.Context, peer []byte) (err error) {
+func (q *queue) Connect(ctx context.Context, peer []byte) error {
+	theirs, peer, err := cutMTU(peer)
+	switch {
+	case err != nil:
+	case q.dialer:
+		err = checkMTUs(q.mtu, theirs)
+	default:
+		err = checkMTUs(theirs, q.mtu)
+	}
+	q.fail(err)
+	return q.connect(ctx, peer)
+}
+
+func (q *queue) connect(ctx context.Context, peer []byte) (err error) {
 	if q.err != nil {
 		return q.err
 	}

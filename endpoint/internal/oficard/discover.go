@@ -26,6 +26,8 @@ type traits struct {
 	oneSided bool
 	// flushByRead means that it cannot say when a write is visible, but keeps a read behind one.
 	flushByRead bool
+	// connectionManager means that it connects through the kernel's, which chooses the path and its MTU.
+	connectionManager bool
 	// shmSwitch names the variable that must be 0 to keep it from using the shm provider within
 	// a host. There a receiver may copy from a buffer after its sender has closed the endpoint.
 	shmSwitch string
@@ -44,7 +46,7 @@ func traitsOf(provider string) traits {
 	connected, datagram := []ofi.EndpointType{ofi.MSG}, []ofi.EndpointType{ofi.RDM}
 	switch provider {
 	case "verbs":
-		return traits{oneSided: true, flushByRead: true, types: connected}
+		return traits{oneSided: true, flushByRead: true, connectionManager: true, types: connected}
 	case "cxi": // keys of its own choosing are cached, and may outlive their region
 		return traits{oneSided: true, declined: ofi.MRProvKey, types: datagram}
 	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU

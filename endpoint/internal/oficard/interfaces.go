@@ -108,9 +108,9 @@ func (q *routedQueue) Address() []byte {
 
 func (q *routedQueue) Connect(ctx context.Context, peer []byte) error {
 	if q.listener != nil {
-		return q.queue.Connect(ctx, nil)
+		return q.connect(ctx, nil)
 	}
 	target, err := q.interfaces.Target(q.setup, peer)
 	q.fail(err)
-	return q.queue.Connect(ctx, ofi.IPAddress(target))
+	return q.connect(ctx, ofi.IPAddress(target))
 }

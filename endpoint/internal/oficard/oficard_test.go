@@ -52,21 +52,31 @@ func TestRDMAVerbsIsRDMAAndStaysOnItsAddress(t *testing.T) {
 	require.ErrorContains(t, err, "bound to 127.0.0.1")
 }
 
-// The provider lists its devices once, and never closes one, so this needs a process of its own.
+const scratchVariable = "WEFT_TEST_SCRATCH"
+
+// alone reports whether this process runs only t. If not, it runs one, after addDevices has returned
+// the name of an interface for it. The provider lists its devices once, and never closes one.
+func alone(t *testing.T, addDevices func() string) bool {
+	if scratchInterface() != "" {
+		return true
+	}
+	t.Setenv(scratchVariable, addDevices())
+	output, err := exec.Command(os.Args[0], "-test.timeout=2m", "-test.run=^"+t.Name()+"$").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	return false
+}
+
+func scratchInterface() string { return os.Getenv(scratchVariable) }
+
 func TestRDMARemovalUnderTrafficGivesErrors(t *testing.T) {
-	const variable = "WEFT_TEST_UNPLUG"
-	link := os.Getenv(variable)
-	if link == "" {
-		t.Setenv(variable, rdmatest.NewScratch(t, "fd00:40::1/64").Interface)
-		output, err := exec.Command(os.Args[0], "-test.timeout=2m", "-test.run=^"+t.Name()+"$").CombinedOutput()
-		require.NoError(t, err, "%s", output)
+	if !alone(t, func() string { return rdmatest.NewScratch(t, "fd00:40::1/64").Interface }) {
 		return
 	}
 	rdmatest.CheckLeaks(t)
 	p := subject("verbs", traitsOf("verbs"), netip.MustParseAddr("fd00:40::1")).Connect(t, 1<<16)
 	write := p.Dialer.Transfer(driver.Write, p.Listener, 0, 1<<16)
 	p.Run(p.Dialer, write)
-	rdmatest.Scratch{Interface: link}.Unplug()
+	rdmatest.Scratch{Interface: scratchInterface()}.Unplug()
 	for ctx := rdmatest.Patience(t); p.Try(p.Dialer, write) == nil; {
 		require.NoError(t, ctx.Err())
 	}

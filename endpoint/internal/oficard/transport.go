@@ -91,18 +91,18 @@ func (t *transport) Close() (err error) {
 	return err
 }
 
-// hostAddress returns addr with its subnet, and the name of the interface that has it.
-func hostAddress(addr netip.Addr) (netip.Prefix, string) {
+// hostAddress returns addr with its subnet, and the interface that has it.
+func hostAddress(addr netip.Addr) (netip.Prefix, net.Interface) {
 	links, _ := net.Interfaces() // without them the address stands alone
 	for _, link := range links {
 		prefixes, _ := sysinfo.Prefixes(link)
 		for _, prefix := range prefixes {
 			if prefix.Addr() == addr {
-				return prefix, link.Name
+				return prefix, link
 			}
 		}
 	}
-	return netip.PrefixFrom(addr, addr.BitLen()), ""
+	return netip.PrefixFrom(addr, addr.BitLen()), net.Interface{}
 }
 
 func dialect(info *ofi.Info) string {
@@ -119,16 +119,16 @@ func candidate(info *ofi.Info, traits traits, native driver.Ops) cardkit.Candida
 		Dialect: dialect(info),
 		Speed:   int64(info.LinkSpeed), NUMA: numaNode(info.Domain), Native: native,
 	}}
+	var link net.Interface
 	if source, onIP := info.Source.AddrPort(); onIP {
-		prefix, link := hostAddress(source.Addr().WithZone(""))
-		c.Info.Addr, c.Listens = prefix, true
-		if link != "" {
-			c.Aliases = []string{link}
+		c.Info.Addr, link = hostAddress(source.Addr().WithZone(""))
+		if c.Listens = true; link.Name != "" {
+			c.Aliases = []string{link.Name}
 		}
-		if prefix.Addr().Is6() {
+		if c.Info.Addr.Addr().Is6() {
 			c.Info.Dialect += ", over IPv6"
 		}
 	}
-	c.Card = &card{info: c.Info, offer: info, traits: traits, source: ofi.IPAddress(netip.AddrPortFrom(c.Info.Addr.Addr(), 0))}
+	c.Card = &card{info: c.Info, offer: info, traits: traits, link: link, source: ofi.IPAddress(netip.AddrPortFrom(c.Info.Addr.Addr(), 0))}
 	return c
 }
