@@ -44,7 +44,11 @@ func (f *Fabric) OpenDomain(config DomainConfig) (*Domain, error) {
 			return err
 		}
 		d.export, err = monitor.acquire(config.ProviderCache, func() (err error) {
-			d.native, err = f.native.OpenDomain(d.info.native)
+			if d.native, err = f.native.OpenDomain(d.info.native); err == nil && d.info.Provider == "cxi" {
+				if err := d.native.UseCXIDescriptors(); err != nil {
+					return undo(err, d.native.Object)
+				}
+			}
 			return err
 		})
 		if err == nil {

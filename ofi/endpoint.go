@@ -36,6 +36,8 @@ type EndpointConfig struct {
 	TxSize, RxSize int
 	// SelectiveCompletion allows the Silent flag.
 	SelectiveCompletion bool
+	// LowLatency asks for that traffic class, which efa and cxi have.
+	LowLatency bool
 }
 
 // An Endpoint sends and receives.
@@ -170,7 +172,7 @@ func (e *Endpoint) create(config EndpointConfig) error {
 			if e.info.Provider == "net" && e.info.Type == RDM && e.domain.endpoints > 0 {
 				return unsupported("RDM endpoints of one domain would take each other's messages; open a domain for each")
 			}
-			overrides := fi.Overrides{Source: config.Source, Destination: config.Destination, TxSize: config.TxSize, RxSize: config.RxSize}
+			overrides := fi.Overrides{Source: config.Source, Destination: config.Destination, TxSize: config.TxSize, RxSize: config.RxSize, LowLatency: config.LowLatency}
 			e.native, err = e.domain.native.OpenEndpoint(info, overrides, e)
 			if err == nil {
 				e.domain.endpoints++
@@ -294,6 +296,27 @@ func (e *Endpoint) Name() (name Address, err error) {
 		})
 	})
 	return name, err
+}
+
+// Emulated returns which of CapRead and CapWrite efa does with the target's CPU, for lack of a card
+// that can. Other providers do not say, nor does efa before libfabric 1.18, which gives errors.ErrUnsupported.
+func (e *Endpoint) Emulated() (emulated Caps, err error) {
+	err = e.info.within("query endpoint", gates(&e.gate), func() error {
+		if e.info.Provider != "efa" || !loadedVersion().AtLeast(1, 18) {
+			return unsupported("only efa says what it emulates, from libfabric 1.18 on")
+		}
+		return e.domain.control(func() error {
+			for operation, option := range map[Caps]int{CapRead: fi.OptEFAEmulatedRead, CapWrite: fi.OptEFAEmulatedWrite} {
+				if is, err := e.native.Flag(option); err != nil {
+					return err
+				} else if is {
+					emulated |= operation
+				}
+			}
+			return nil
+		})
+	})
+	return emulated, err
 }
 
 // Close frees the endpoint and releases every buffer of its operations. Those that had

@@ -64,6 +64,8 @@ func setVariables() {
 	// In 2.x each domain of tcp would clear 16 MiB for unexpected messages. With this it
 	// allocates room for one when it comes.
 	setDefault("FI_TCP_MAX_RX_SIZE", "128")
+	// Through shm, efa has no wait descriptor, and a neighbour's transfers outlive their endpoint.
+	setDefault("FI_EFA_ENABLE_SHM_TRANSFER", "0")
 	// verbs;ofi_rxm sizes one queue for 1024 peers, which is more than Soft-RoCE, the
 	// only device with a parent attribute, can create.
 	if soft, _ := filepath.Glob("/sys/class/infiniband/*/parent"); len(soft) > 0 {

@@ -62,6 +62,7 @@ var (
 	_ = same[EventConnected-C.FI_CONNECTED]
 	_ = same[EventShutdown-C.FI_SHUTDOWN]
 	_ = same[ProtocolIWARP-C.FI_PROTO_IWARP]
+	_ = same[OptEFAEmulatedRead-1-C.FI_OPT_EFA_RNR_RETRY]
 	_ = same[Int8-C.FI_INT8]
 	_ = same[Float64-C.FI_DOUBLE]
 	_ = same[AtomicMin-C.FI_MIN]

@@ -35,6 +35,7 @@ int weft_fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric);
 int weft_fi_open_cache(struct fid **cache);
 int weft_fi_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context);
 const char *weft_fi_environ(int index);
+int weft_fi_use_cxi_descriptors(struct fid *domain);
 void weft_fi_set_progress(struct fi_info *info, int progress);
 int weft_fi_progress(const struct fi_info *info);
 

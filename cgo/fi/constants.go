@@ -152,6 +152,12 @@ const (
 	OptInjectAtomic
 )
 
+// Options of efa for Object.Flag, which libfabric 1.18 added.
+const (
+	OptEFAEmulatedRead = iota + 1 - 0xefa<<16
+	OptEFAEmulatedWrite
+)
+
 // Limits of one call.
 const (
 	MaxSegments    = 16 // in a Request

@@ -63,6 +63,14 @@ func (o Object) SizeLimit(option int) (int, error) {
 	return size(limit), err
 }
 
+// Flag is fi_getopt of an option that is a bool.
+func (o Object) Flag(option int) (bool, error) {
+	var flag C.bool
+	length := C.size_t(unsafe.Sizeof(flag))
+	err := check(C.fi_getopt(o.c(), C.FI_OPT_ENDPOINT, C.int(option), unsafe.Pointer(&flag), &length))
+	return bool(flag), err
+}
+
 // private copies connection data, since cgo would inspect whatever object the caller's slice lies in.
 func private(data []byte) (unsafe.Pointer, C.size_t) {
 	if len(data) == 0 {

@@ -59,7 +59,7 @@ func fillHints(hints *C.struct_fi_info, want Attributes) {
 	hints.domain_attr.mr_mode = C.int(want.MRMode)
 	hints.domain_attr.threading = uint32(want.Threading)
 	C.weft_fi_set_progress(hints, C.int(want.Progress))
-	Overrides{want.Source, want.Destination, want.TxSize, want.RxSize}.apply(hints)
+	Overrides{Source: want.Source, Destination: want.Destination, TxSize: want.TxSize, RxSize: want.RxSize}.apply(hints)
 }
 
 func (o Overrides) apply(info *C.struct_fi_info) {
@@ -73,6 +73,9 @@ func (o Overrides) apply(info *C.struct_fi_info) {
 	}
 	if o.TxSize > 0 {
 		info.tx_attr.size = C.size_t(o.TxSize)
+	}
+	if o.LowLatency {
+		info.tx_attr.tclass = C.FI_TC_LOW_LATENCY
 	}
 	if o.RxSize > 0 {
 		info.rx_attr.size = C.size_t(o.RxSize)

@@ -10,9 +10,6 @@
 
 #include "binding.h"
 
-// The structures are those of 1.17 whichever library is loaded.
-#define API_VERSION FI_VERSION(1, 17)
-
 static struct {
 	__typeof__(fi_version) *version;
 	__typeof__(fi_getinfo) *getinfo;
@@ -21,6 +18,10 @@ static struct {
 	__typeof__(fi_fabric) *fabric;
 	__typeof__(fi_open) *open;
 } lib;
+
+// The structures are those of 1.17 whichever library is loaded. 1.18 changed none of them, and with less
+// than that efa leaves the reads and writes of its older cards unused.
+static uint32_t api_version(void) { return lib.version() < FI_VERSION(1, 18) ? FI_VERSION(1, 17) : FI_VERSION(1, 18); }
 
 static const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGABRT, SIGINT, SIGTERM};
 enum { SIGNAL_COUNT = sizeof signals / sizeof *signals };
@@ -77,7 +78,7 @@ int weft_fi_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid
 uint32_t weft_fi_version(void) { return lib.version(); }
 
 int weft_fi_getinfo(uint64_t flags, const struct fi_info *hints, struct fi_info **found) {
-	return lib.getinfo(API_VERSION, NULL, NULL, flags, hints, found);
+	return lib.getinfo(api_version(), NULL, NULL, flags, hints, found);
 }
 
 struct fi_info *weft_fi_dupinfo(const struct fi_info *info) { return lib.dupinfo(info); }
@@ -86,9 +87,19 @@ void weft_fi_freeinfo(struct fi_info *info) { lib.freeinfo(info); }
 
 int weft_fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric) { return lib.fabric(attr, fabric, NULL); }
 
-int weft_fi_open_cache(struct fid **cache) { return lib.open(API_VERSION, "mr_cache", NULL, 0, 0, cache, NULL); }
+int weft_fi_open_cache(struct fid **cache) { return lib.open(api_version(), "mr_cache", NULL, 0, 0, cache, NULL); }
 
 const char *weft_fi_environ(int index) { return environ ? environ[index] : NULL; }
+
+// The table's start is that of struct fi_cxi_dom_ops, whose header comes only with the provider.
+int weft_fi_use_cxi_descriptors(struct fid *domain) {
+	struct {
+		void *read_counter, *topology;
+		int (*enable_hybrid_mr_desc)(struct fid *, bool);
+	} *ops;
+	int status = fi_open_ops(domain, "dom_ops_v3", 0, (void **)&ops, NULL);
+	return status ?: ops->enable_hybrid_mr_desc(domain, true);
+}
 
 // Later headers put data_progress in an anonymous union, which Go cannot name.
 void weft_fi_set_progress(struct fi_info *info, int progress) { info->domain_attr->data_progress = progress; }

@@ -62,6 +62,10 @@ func (f Fabric) OpenDomain(info *Info) (Domain, error) {
 
 func (d Domain) domain() *C.struct_fid_domain { return (*C.struct_fid_domain)(d.fid) }
 
+// UseCXIDescriptors makes a domain of cxi take the descriptors of reads and writes, instead of
+// mapping each buffer again. It must come before any endpoint.
+func (d Domain) UseCXIDescriptors() error { return check(C.weft_fi_use_cxi_descriptors(d.c())) }
+
 // OpenAV is fi_av_open, for about count peers.
 func (d Domain) OpenAV(count int) (AV, error) {
 	attr := C.struct_fi_av_attr{_type: C.FI_AV_TABLE, count: C.size_t(count)}

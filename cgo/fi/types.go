@@ -77,6 +77,7 @@ type Info struct {
 type Overrides struct {
 	Source, Destination []byte
 	TxSize, RxSize      int
+	LowLatency          bool // the traffic class is FI_TC_LOW_LATENCY
 }
 
 // A Segment is one local buffer. Go memory must be pinned while a provider uses it.

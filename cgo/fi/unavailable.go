@@ -99,6 +99,12 @@ func (Object) ConnDataSize() (int, error) { return 0, errUnavailable }
 // SizeLimit is unavailable.
 func (Object) SizeLimit(int) (int, error) { return 0, errUnavailable }
 
+// Flag is unavailable.
+func (Object) Flag(int) (bool, error) { return false, errUnavailable }
+
+// UseCXIDescriptors is unavailable.
+func (Domain) UseCXIDescriptors() error { return errUnavailable }
+
 // Connect is unavailable.
 func (Endpoint) Connect([]byte, []byte) error { return errUnavailable }
 

@@ -2,6 +2,7 @@ package oficard
 
 import (
 	"net"
+	"sync"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/internal/unwind"
@@ -11,18 +12,26 @@ import (
 
 // A card is a domain with one of its addresses. It is opened when it is first chosen.
 type card struct {
-	info      driver.Info
-	offer     *ofi.Info
-	traits    traits
-	source    ofi.Address   // its address with any free port; nil if it is not on IP
-	link      net.Interface // that has the address, if it is on IP
+	info     driver.Info
+	offer    *ofi.Info
+	traits   traits
+	source   ofi.Address   // its address with any free port; nil if it is not on IP
+	link     net.Interface // that has the address, if it is on IP
+	settings driver.Fabric
+
+	opening   sync.Mutex
+	closed    bool
 	resources unwind.Stack
 	fabric    *ofi.Fabric
 	domain    *ofi.Domain
 }
 
-// open runs under the transport's lock, if queues share the card.
 func (c *card) open() (err error) {
+	c.opening.Lock()
+	defer c.opening.Unlock()
+	if c.closed {
+		return net.ErrClosed
+	}
 	if c.domain != nil {
 		return nil
 	}
@@ -32,6 +41,13 @@ func (c *card) open() (err error) {
 	}
 	c.domain, err = c.fabric.OpenDomain(ofi.DomainConfig{})
 	return c.resources.Keep(c.domain, err)
+}
+
+func (c *card) close() error {
+	c.opening.Lock()
+	defer c.opening.Unlock()
+	c.closed = true
+	return c.resources.Close()
 }
 
 func (c *card) Info() driver.Info { return c.info }

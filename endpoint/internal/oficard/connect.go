@@ -39,6 +39,9 @@ func (q *queue) prepare(setup driver.Setup) (err error) {
 	if q.mtu, err = c.mtu(); err != nil {
 		return err
 	}
+	if err := c.checkMaxMTU(q.mtu); err != nil {
+		return err
+	}
 	if c.offer.Type == ofi.RDM {
 		return q.prepareDatagrams()
 	}
@@ -65,7 +68,7 @@ func (q *queue) prepareDatagrams() (err error) {
 }
 
 func (q *queue) openEndpoint(config ofi.EndpointConfig) (err error) {
-	config.CQ = q.cq
+	config.CQ, config.LowLatency = q.cq, q.card.lowLatency()
 	if q.card.traits.flushByRead { // verbs pins its queues, whose default sizes are larger
 		config.TxSize, config.RxSize = q.limits.Depth.Transmit, q.limits.Depth.Receive
 	}

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
-	"github.com/weft/weft/internal/sysinfo"
 	"github.com/weft/weft/ofi"
 )
 
@@ -24,11 +24,18 @@ type traits struct {
 	// oneSided means that the card does reads and writes itself, and enforces their keys.
 	// Other providers only carry messages, and the target's progress loop does the rest.
 	oneSided bool
+	// emulated, unless nil, asks an endpoint which of those the provider does with the target's CPU
+	// after all. Such a provider's atomics are never the card's.
+	emulated func(*ofi.Endpoint) (ofi.Caps, error)
+	// lowLatencyLevel, unless zero, is the service level of its low-latency class.
+	lowLatencyLevel uint8
+	// strictOrder is what to ask for to keep it from relaxing the order on PCIe, and order what is asked for.
+	strictOrder, order ofi.Order
 	// flushByRead means that it cannot say when a write is visible, but keeps a read behind one.
 	flushByRead bool
 	// connectionManager means that it connects through the kernel's, which chooses the path and its MTU.
 	connectionManager bool
-	// shmSwitch names the variable that must be 0 to keep it from using the shm provider within
+	// shmSwitch names the variable with which the user can make it use the shm provider within
 	// a host. There a receiver may copy from a buffer after its sender has closed the endpoint.
 	shmSwitch string
 	// maxSend, unless zero, bounds a send below what the provider allows.
@@ -48,9 +55,9 @@ func traitsOf(provider string) traits {
 	case "verbs":
 		return traits{oneSided: true, flushByRead: true, connectionManager: true, types: connected}
 	case "cxi": // keys of its own choosing are cached, and may outlive their region
-		return traits{oneSided: true, declined: ofi.MRProvKey, types: datagram}
-	case "efa": // it emulates writes on some cards and atomics on all, with the target's CPU
-		return traits{shmSwitch: "FI_EFA_ENABLE_SHM_TRANSFER", types: datagram}
+		return traits{oneSided: true, declined: ofi.MRProvKey, strictOrder: ofi.OrderWAW, types: datagram}
+	case "efa":
+		return traits{oneSided: true, emulated: (*ofi.Endpoint).Emulated, lowLatencyLevel: 8, shmSwitch: "FI_EFA_ENABLE_SHM_TRANSFER", types: datagram}
 	case "sockets": // each of its listeners would cost two more threads
 		return traits{onSockets: true, maxSend: smallSend, types: datagram}
 	case "tcp", "net":
@@ -67,7 +74,7 @@ func traitsOf(provider string) traits {
 // checkRoute refuses a peer that the provider cannot serve safely.
 func (t traits) checkRoute(route driver.Route) error {
 	sameHost := route.Peer.IsValid() && (route.Peer == route.Local || route.Peer.IsLoopback())
-	if sameHost && t.shmSwitch != "" && os.Getenv(t.shmSwitch) != "0" {
+	if value, set := os.LookupEnv(t.shmSwitch); sameHost && set && value != "0" {
 		return fmt.Errorf("within one host the provider bypasses the card; use shm, or start both sides with %s=0: %w", t.shmSwitch, errors.ErrUnsupported)
 	}
 	return nil
@@ -85,7 +92,7 @@ func (t traits) sendFlags() ofi.OpFlags {
 
 // queries returns what to ask the provider for, best first.
 func (t traits) queries(provider string, kind ofi.EndpointType) []ofi.Query {
-	q := ofi.Query{Provider: provider, Type: kind, Caps: ofi.CapTagged, Order: ofi.OrderSAS, MRMode: ofi.MRAll &^ t.declined}
+	q := ofi.Query{Provider: provider, Type: kind, Caps: ofi.CapTagged, Order: ofi.OrderSAS | t.order, MRMode: ofi.MRAll &^ t.declined}
 	if kind == ofi.MSG {
 		// Memory is registered before the connection, and so before the endpoint, exists.
 		q.Caps, q.MRMode = ofi.CapMsg, q.MRMode&^ofi.MREndpoint
@@ -123,7 +130,10 @@ func discover(provider string, t traits) (all []cardkit.Candidate[*card], reason
 			}
 			continue
 		}
-		native := t.nativeOps(queries[len(queries)-1])
+		native, err := t.nativeOps(queries[len(queries)-1], found[0])
+		if err != nil {
+			return nil, err
+		}
 		var rejection error
 		for _, info := range found {
 			if err := checkOffer(info); err != nil {
@@ -159,27 +169,14 @@ func reachable(info *ofi.Info) bool {
 	return onIP && !source.Addr().IsLinkLocalUnicast() || !onIP && info.Type == ofi.RDM
 }
 
-// nativeOps returns what the card behind each of q's domains does by itself.
-func (t traits) nativeOps(q ofi.Query) func(domain string) driver.Ops {
-	if !t.oneSided {
-		return func(string) driver.Ops { return 0 }
-	}
-	q.Caps |= ofi.CapAtomic
-	atomic, _ := ofi.Discover(q) // finding none is an answer
-	return func(domain string) driver.Ops {
-		if slices.ContainsFunc(atomic.Found, func(i *ofi.Info) bool { return i.Domain == domain }) {
-			return driver.Put | driver.Get | driver.Atomic
-		}
-		return driver.Put | driver.Get
-	}
-}
-
-// numaNode returns -1 where the system does not say. efa adds a suffix to its devices' names.
-func numaNode(domain string) int {
+// deviceFolder returns a domain's folder in sysfs, or one that does not exist. efa adds a suffix to
+// its devices' names.
+func deviceFolder(domain string) (folder string) {
 	for _, class := range []string{"infiniband", "cxi", "net"} {
-		if node := sysinfo.NUMANode("/sys/class", class, strings.TrimSuffix(domain, "-rdm")); node >= 0 {
-			return node
+		folder = filepath.Join("/sys/class", class, strings.TrimSuffix(domain, "-rdm"))
+		if _, err := os.Stat(folder); err == nil {
+			break
 		}
 	}
-	return -1
+	return folder
 }

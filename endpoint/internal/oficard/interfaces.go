@@ -75,7 +75,7 @@ func (n networkInterface) NewQueue(setup driver.Setup, depth driver.Depth) (_ dr
 		return nil, err
 	}
 	q := &routedQueue{interfaces: t.interfaces, setup: setup}
-	q.resources.Push(own.resources.Close)
+	q.resources.Push(own.close)
 	if err := q.open(own, setup, depth); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 	"time"
 
@@ -89,11 +90,12 @@ func TestContractOnSoftwareProviders(t *testing.T) {
 		provider string
 		traits   traits
 	}{
-		"connected":                {tcpProvider(), traitsOf("tcp")},
-		"sockets":                  {"sockets", traitsOf("sockets")},
-		"datagrams":                {"tcp;ofi_rxm", traitsOf("tcp;ofi_rxm")},
-		"shared domain, as on efa": {"tcp;ofi_rxm", traits{types: traitsOf("efa").types}},
-		"one-sided, as on cxi":     {"tcp;ofi_rxm", traits{oneSided: true, types: traitsOf("cxi").types}},
+		"connected":            {tcpProvider(), traitsOf("tcp")},
+		"sockets":              {"sockets", traitsOf("sockets")},
+		"datagrams":            {"tcp;ofi_rxm", traitsOf("tcp;ofi_rxm")},
+		"shared domain":        {"tcp;ofi_rxm", traits{types: traitsOf("efa").types}},
+		"one-sided, as on efa": {"tcp;ofi_rxm", likeEFA(0, nil)},
+		"one-sided, as on cxi": {"tcp;ofi_rxm", traits{oneSided: true, types: traitsOf("cxi").types}},
 	} {
 		t.Run(name, subject(test.provider, test.traits, loopback).Run)
 	}
@@ -153,12 +155,54 @@ func TestNarrowTagsAreRejected(t *testing.T) {
 
 func TestEFAStaysOffSharedMemory(t *testing.T) {
 	efa, here, there := traitsOf("efa"), netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")
-	t.Setenv(efa.shmSwitch, "")
+	require.NoError(t, efa.checkRoute(driver.Route{Local: here, Peer: here}), "package ofi turns it off")
+	t.Setenv(efa.shmSwitch, "1")
 	_, err := (&card{traits: efa}).NewQueue(driver.Setup{Route: driver.Route{Local: here, Peer: here}}, driver.Depth{})
 	require.ErrorContains(t, err, "FI_EFA_ENABLE_SHM_TRANSFER=0")
 	require.NoError(t, efa.checkRoute(driver.Route{Local: here, Peer: there}))
 	t.Setenv(efa.shmSwitch, "0")
 	require.NoError(t, efa.checkRoute(driver.Route{Local: here, Peer: here}))
+}
+
+// likeEFA returns the traits of efa, with an endpoint that gives this answer.
+func likeEFA(emulated ofi.Caps, err error) traits {
+	efa := traitsOf("efa")
+	efa.emulated = func(*ofi.Endpoint) (ofi.Caps, error) { return emulated, err }
+	return efa
+}
+
+func TestEFAReportsWhatItsCardDoes(t *testing.T) {
+	needLibrary(t)
+	rdmatest.CheckLeaks(t)
+	for native, efa := range map[driver.Ops]traits{
+		driver.Put | driver.Get: likeEFA(0, nil),
+		driver.Get:              likeEFA(ofi.CapWrite, nil),
+		0:                       traitsOf("efa"), // the stand-in does not say
+	} {
+		e := subject("tcp;ofi_rxm", efa, loopback).NewEnd(t, driver.Setup{}, 8)
+		require.Equal(t, native, e.Card.Info().Native)
+	}
+	_, err := subject("tcp;ofi_rxm", likeEFA(0, syscall.EIO), loopback).Open()
+	require.ErrorIs(t, err, syscall.EIO)
+}
+
+func TestNoSettingIsIgnored(t *testing.T) {
+	needLibrary(t)
+	openWith := func(fabric driver.Fabric) (driver.Cards, error) {
+		return open("tcp;ofi_rxm", likeEFA(0, nil), driver.Options{Devices: []string{loopback.String()}, Fabric: fabric})
+	}
+	for setting, fabric := range map[string]driver.Fabric{
+		"TrafficClass 0": {TrafficClass: new(uint8)}, "ServiceLevel 3": {ServiceLevel: 3}, "Partition 0x12": {Partition: 0x12},
+		"QueuePairs 2": {QueuePairs: 2}, "MaxMTU 1024": {MaxMTU: 1024}, "ExcludeCards": {ExcludeCards: []string{"0.0.0.0/0", "::/0"}},
+	} {
+		_, err := openWith(fabric)
+		require.ErrorContains(t, err, setting)
+	}
+	rdmatest.Own(openWith(driver.Fabric{ServiceLevel: 8, QueuePairs: 1, StrictOrdering: true}))(t)
+
+	capped := card{settings: driver.Fabric{MaxMTU: 1024}}
+	require.NoError(t, capped.checkMaxMTU(1500))
+	require.ErrorContains(t, capped.checkMaxMTU(9000), "MaxMTU 1024")
 }
 
 func TestDataFollowsTheRouteOverInterfaces(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"github.com/weft/weft/endpoint/internal/cardkit"
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -17,12 +16,10 @@ import (
 	"github.com/weft/weft/ofi"
 )
 
+// A transport does not change once it is open, so handshakes share no lock but that of each card.
 type transport struct {
 	names []string
-
-	mu     sync.Mutex
-	all    []cardkit.Candidate[*card]
-	closed bool
+	all   []cardkit.Candidate[*card]
 }
 
 // Open returns the transport over the named provider, or the reason why it cannot work here.
@@ -43,12 +40,24 @@ func tcpProvider() string {
 }
 
 func open(provider string, traits traits, options driver.Options) (driver.Cards, error) {
+	if options.Fabric.StrictOrdering {
+		traits.order = traits.strictOrder
+	}
 	all, err := discover(provider, traits)
 	if err != nil {
 		return nil, err
 	}
 	if traits.onSockets {
 		return openOnInterfaces(all[0].Card, options)
+	}
+	if err := traits.checkSettings(options.Fabric); err != nil {
+		return nil, err
+	}
+	if all, err = cardkit.Exclude(all, options.Fabric.ExcludeCards); err != nil {
+		return nil, err
+	}
+	for _, c := range all {
+		c.Card.settings = options.Fabric
 	}
 	t := &transport{names: options.Devices, all: all}
 	if _, err := t.Cards(driver.Route{}); err != nil {
@@ -58,11 +67,6 @@ func open(provider string, traits traits, options driver.Options) (driver.Cards,
 }
 
 func (t *transport) Cards(route driver.Route) (cards []driver.Card, reasons error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.closed {
-		return nil, net.ErrClosed
-	}
 	all := slices.Clone(t.all)
 	slices.SortStableFunc(all, func(a, b cardkit.Candidate[*card]) int {
 		return cardkit.Suitability(b.Info.Addr.Addr(), route.Local) - cardkit.Suitability(a.Info.Addr.Addr(), route.Local)
@@ -82,11 +86,8 @@ func (t *transport) Cards(route driver.Route) (cards []driver.Card, reasons erro
 }
 
 func (t *transport) Close() (err error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.closed = true
 	for _, c := range t.all {
-		err = errors.Join(err, c.Card.resources.Close())
+		err = errors.Join(err, c.Card.close())
 	}
 	return err
 }
@@ -113,11 +114,12 @@ func candidate(info *ofi.Info, traits traits, native driver.Ops) cardkit.Candida
 	if info.IWARP() { // a read's destination must be open to remote writes, which nobody has granted
 		native &^= driver.Get
 	}
+	folder := deviceFolder(info.Domain)
 	c := cardkit.Candidate[*card]{Routable: true, Info: driver.Info{
 		Name:    info.Domain,
 		Detail:  fmt.Sprintf("provider %s %v, %v endpoints", info.Provider, info.ProviderVersion, info.Type),
 		Dialect: dialect(info),
-		Speed:   int64(info.LinkSpeed), NUMA: numaNode(info.Domain), Native: native,
+		Speed:   int64(info.LinkSpeed), NUMA: sysinfo.NUMANode(folder), PCI: sysinfo.PCIDeviceOf(folder), Native: native,
 	}}
 	var link net.Interface
 	if source, onIP := info.Source.AddrPort(); onIP {
