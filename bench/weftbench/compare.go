@@ -44,7 +44,7 @@ func compare(ctx context.Context, o *options, args []string) error {
 	if err != nil {
 		return err
 	}
-	lab.Grid, lab.Runner.Devices = o.grid, o.devices
+	lab.Grid, lab.Runner.Devices, lab.Runner.Fabric = o.grid, o.devices, o.fabric
 	lab.Grid.Transports = transports
 
 	var chart report.Chart

@@ -36,6 +36,7 @@ func measureFleet(ctx context.Context, o *options, args []string) error {
 		return err
 	}
 	g.Ops, g.Transports, lab.Runner.Devices = job.Or(g.Ops, job.Stream, job.Send), slices.Clone(o.transports), o.devices
+	lab.Runner.Fabric = o.fabric
 	o.transports = slices.DeleteFunc(o.transports, func(name string) bool { return job.Spec{Transport: name}.IsGo() })
 	if len(g.Transports) == 0 || len(o.transports) > 0 {
 		usable, err := o.usableTransports()

@@ -46,7 +46,7 @@ func tour(ctx context.Context, o *options, args []string) error {
 	if err != nil {
 		return err
 	}
-	lab.Grid.Transports, lab.Runner.Devices = host.Names(transports, true), o.devices
+	lab.Grid.Transports, lab.Runner.Devices, lab.Runner.Fabric = host.Names(transports, true), o.devices, o.fabric
 	o.console.Printf("weft on %s\nusable:    %s\nunusable:  %s\n\n", host.Summary(),
 		cmp.Or(job.List(lab.Grid.Transports), "none"), cmp.Or(job.List(host.Names(transports, false)), "none"))
 	if len(lab.Grid.Transports) == 0 {

@@ -23,6 +23,7 @@ weftbench info                 transports, devices and limits; why each unusable
 weftbench lat|bw [flags]       latency or bandwidth between two processes on this host
 weftbench fleet [flags]        a server with many connections, beside Go's net
 weftbench serve -listen ADDR   the passive end, for  weftbench lat|bw -connect ADDR
+weftbench check -listen ADDR   with  weftbench check -connect ADDR  on a second host: try every rail, and write a report
 weftbench compare [flags]      weft beside C on libfabric, Go's net, gRPC, drpc, UCX and a bare ring
 
 Add -h to a command for its flags.
@@ -65,6 +66,8 @@ func run(ctx context.Context, console *report.Console, args []string) error {
 		return info(o, args)
 	case "compare":
 		return compare(ctx, o, args)
+	case "check":
+		return checkHosts(ctx, o, args)
 	case "lat", "bw":
 		return measure(ctx, o, args)
 	case "fleet":
@@ -85,5 +88,5 @@ func run(ctx context.Context, console *report.Console, args []string) error {
 		console.Printf("%s", usage)
 		return nil
 	}
-	return usageError{fmt.Errorf("unknown command %q; choose from info, lat, bw, fleet, serve, compare, help", name)}
+	return usageError{fmt.Errorf("unknown command %q; choose from info, lat, bw, fleet, serve, check, compare, help", name)}
 }

@@ -36,7 +36,7 @@ func measure(ctx context.Context, o *options, args []string) error {
 	if err := o.parse(args); err != nil {
 		return err
 	}
-	runner.Devices, o.grid.Transports = o.devices, o.transports
+	runner.Devices, runner.Fabric, o.grid.Transports = o.devices, o.fabric, o.transports
 	o.grid.Ops = job.Or(o.grid.Ops, job.Send)
 	o.grid.Sizes = job.Or(o.grid.Sizes, 64, 4*units.KiB, units.MiB)
 	specs, err := o.specs()

@@ -26,6 +26,7 @@ type options struct {
 	console *report.Console
 
 	transports, devices []string
+	fabric              job.Fabric
 	grid                job.Grid
 }
 
@@ -52,7 +53,7 @@ func (o *options) parse(args []string) error {
 }
 
 func (o *options) config() endpoint.Config {
-	return endpoint.Config{Transports: o.transports, Devices: o.devices}
+	return o.fabric.Apply(endpoint.Config{Transports: o.transports, Devices: o.devices})
 }
 
 // usableTransports returns those that -transport names, which must all work, or else all that a default endpoint has.
@@ -83,7 +84,7 @@ func (o *options) specs() ([]job.Spec, error) {
 	return specs, nil
 }
 
-// addPathFlags adds -transport and -device. The names in also are taken as transports too.
+// addPathFlags adds -transport, -device and the settings of cards. The names in also are taken as transports too.
 func (o *options) addPathFlags(byDefault string, also ...string) {
 	known := append([]string{job.Shm, "verbs", "ofi/verbs", job.Socket, job.OFITCP}, also...)
 	list(o, &o.transports, "transport", "`names` of transports: "+job.List(known)+", or ofi/PROVIDER (default "+byDefault+")",
@@ -93,8 +94,33 @@ func (o *options) addPathFlags(byDefault string, also ...string) {
 			}
 			return name, job.OneOf("transport", name, append(slices.Clip(known), "ofi/PROVIDER"))
 		})
-	list(o, &o.devices, "device", "`names` of RDMA devices, interfaces or subnets, each a rail",
-		func(name string) (string, error) { return name, nil })
+	list(o, &o.devices, "device", "`names` of RDMA devices, interfaces or subnets, each a rail", verbatim)
+	o.addFabricFlags()
+}
+
+// addFabricFlags leaves the ranges of the numbers to package endpoint.
+func (o *options) addFabricFlags() {
+	f := &o.fabric
+	list(o, &f.ExcludeCards, "exclude", "`names` of RDMA devices not to use", verbatim)
+	single(o, &f.TrafficClass, "traffic-class", "the DSCP and ECN `byte` on RoCE v2 (default the port's, or 106)", func(text string) (*int, error) {
+		class, err := integer(text)
+		return &class, err
+	})
+	single(o, &f.ServiceLevel, "service-level", "InfiniBand's service `level`, or RoCE's VLAN priority (default 0)", integer)
+	single(o, &f.Partition, "partition", "InfiniBand's partition `key`, as in 0x8012 (default the first with full membership)", integer)
+	o.BoolVar(&f.StrictOrdering, "strict-ordering", false, "register memory without PCIe relaxed ordering")
+	single(o, &f.QueuePairs, "queue-pairs", "the `number` of queue pairs on each rail (default by the port)", integer)
+	single(o, &f.MaxMTU, "max-mtu", "the most `bytes` in a card's packet: 256, 512, 1024, 2048 or 4096 (default the port's)", integer)
+}
+
+func verbatim(text string) (string, error) { return text, nil }
+
+func integer(text string) (int, error) {
+	n, err := strconv.ParseInt(text, 0, 32)
+	if err != nil {
+		return 0, errors.New("give a number, as in 18 or 0x12")
+	}
+	return int(n), nil
 }
 
 func (o *options) addJSONFlag() {

@@ -25,6 +25,7 @@ var errServer = errors.New("the server failed")
 type Job struct {
 	Spec    job.Spec
 	Devices []string
+	Fabric  job.Fabric
 }
 
 // A client is the active end of one job.

@@ -43,7 +43,7 @@ type network struct {
 
 func openNetwork(j Job) (n network, err error) {
 	if n.spec = j.Spec; !j.Spec.IsGo() {
-		n.ep, err = endpoint.Open(endpoint.Config{Transports: []string{j.Spec.Transport}, Devices: j.Devices})
+		n.ep, err = endpoint.Open(j.Fabric.Apply(endpoint.Config{Transports: []string{j.Spec.Transport}, Devices: j.Devices}))
 	}
 	return n, err
 }

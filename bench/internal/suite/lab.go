@@ -208,12 +208,13 @@ func (l *Lab) run(ctx context.Context, e entry) (result job.Result, err error) {
 type confinedJob struct {
 	Spec    job.Spec
 	Devices []string
+	Fabric  job.Fabric
 }
 
 // runConfined runs both ends as new processes, since Go sizes its scheduler when it starts,
 // and a fleet is charged with all that its processes hold.
 func (l *Lab) runConfined(ctx context.Context, e entry) (result job.Result, err error) {
-	encoded, err := json.Marshal(confinedJob{e.Spec, l.Runner.Devices})
+	encoded, err := json.Marshal(confinedJob{e.Spec, l.Runner.Devices, l.Runner.Fabric})
 	if err != nil {
 		return result, err
 	}
@@ -249,7 +250,7 @@ func RunEncoded(ctx context.Context, encoded string) (job.Result, error) {
 	if given.Spec.Mode == job.Fleet {
 		return fleet.Run(ctx, fleet.Job(given))
 	}
-	runner := workload.Runner{Devices: given.Devices}
+	runner := workload.Runner{Devices: given.Devices, Fabric: given.Fabric}
 	defer runner.Close()
 	return runner.Run(ctx, given.Spec)
 }

@@ -19,7 +19,7 @@ const (
 	// Loopback is where servers on this host listen.
 	Loopback = "127.0.0.1:0"
 	// ServeCommand is the subcommand by which a Runner starts a private Server, which prints
-	// its address. The flags -transport and -device may follow.
+	// its address. The flags -transport and -device, and those of a job.Fabric, may follow.
 	ServeCommand = "internal-serve"
 )
 
@@ -28,6 +28,7 @@ type Runner struct {
 	// Connect is the server's address. If it is empty, a child process serves each transport.
 	Connect string
 	Devices []string
+	Fabric  job.Fabric
 	// DisableMapping is set in this side's endpoint, which turns mapping off for both.
 	DisableMapping bool
 
@@ -89,7 +90,7 @@ func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (*peer, error) {
 		config.Transports = []string{transport}
 	}
 	p := &peer{addr: r.Connect}
-	if err := p.open(ctx, config); err != nil {
+	if err := p.open(ctx, config, r.Fabric); err != nil {
 		p.close()
 		return nil, err
 	}
@@ -101,9 +102,9 @@ func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (*peer, error) {
 }
 
 // open starts the child first, so that both processes load their libraries at once.
-func (p *peer) open(ctx context.Context, config endpoint.Config) (err error) {
+func (p *peer) open(ctx context.Context, config endpoint.Config, fabric job.Fabric) (err error) {
 	if p.addr == "" {
-		args := []string{ServeCommand}
+		args := append([]string{ServeCommand}, fabric.Flags()...)
 		for name, values := range map[string][]string{"-transport": config.Transports, "-device": config.Devices} {
 			if len(values) > 0 {
 				args = append(args, name, strings.Join(values, ","))
@@ -119,7 +120,7 @@ func (p *peer) open(ctx context.Context, config endpoint.Config) (err error) {
 		}
 		p.server = server
 	}
-	if p.ep, err = endpoint.Open(config); err == nil && p.server != nil {
+	if p.ep, err = endpoint.Open(fabric.Apply(config)); err == nil && p.server != nil {
 		p.addr, err = p.server.ReadLine(ctx)
 	}
 	return err
