@@ -130,6 +130,25 @@ func TestRailOnlyRoCEHostWithAPortDown(t *testing.T) {
 	}
 }
 
+// These devices are not open, so a query of one would panic.
+func TestHandshakesNeitherRepeatNorAwaitAQuery(t *testing.T) {
+	tr := over(t, sysfstest.RoCE(t), driver.Fabric{}, func(int) verbs.PortInfo { return ethernetPort("10.0.0.1/8") })
+	synctest.Test(t, func(t *testing.T) {
+		route := driver.Route{Local: netip.MustParseAddr("192.0.2.1")}
+		tr.scanned = map[netip.Addr]time.Time{route.Local: time.Now()}
+		cards, err := tr.Cards(route)
+		require.NoError(t, err)
+		require.Len(t, cards, 8)
+
+		time.Sleep(2 * rescanAge)
+		tr.scanning.Lock() // as another handshake that queries them
+		defer tr.scanning.Unlock()
+		cards, err = tr.Cards(route)
+		require.NoError(t, err)
+		require.Len(t, cards, 8)
+	})
+}
+
 func TestTrafficClassOfAPort(t *testing.T) {
 	tree := sysfstest.RoCE(t)
 	tree.Write("class/infiniband/mlx5_5/tc/1/traffic_class", "Global tclass=162")
