@@ -43,11 +43,11 @@ func NewClient(ep *endpoint.Endpoint, addr string, options ...ClientOption) *Cli
 
 // Invoke makes a unary call. It is for generated code.
 func (c *Client) Invoke(ctx context.Context, method string, request, reply any, options ...grpc.CallOption) error {
-	var cc *grpc.ClientConn
 	if len(c.options.unary) > 0 {
-		cc = c.ClientConn()
+		return c.invoker(ctx, method, request, reply, c.ClientConn(), c.withDefaults(options)...)
 	}
-	return c.invoker(ctx, method, request, reply, cc, c.withDefaults(options)...)
+	var room [8]grpc.CallOption // stays on the stack, since no interceptor sees it
+	return c.invoke(ctx, method, request, reply, nil, append(append(room[:0], c.options.defaults...), options...)...)
 }
 
 // NewStream opens a stream. It is for generated code.

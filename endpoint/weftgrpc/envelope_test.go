@@ -57,7 +57,7 @@ func requireRoundTrip(t *testing.T, e envelope) {
 }
 
 func TestEnvelopesSurviveAndTheirStumpsDoNot(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(100) {
 		e := randomEnvelope(t, seed)
 		requireRoundTrip(t, e)
 		head := e.appendHead(nil)

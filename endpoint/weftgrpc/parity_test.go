@@ -174,26 +174,51 @@ func TestMessageSizeLimits(t *testing.T) {
 			})
 		})
 	}
-	t.Run("a call's own", func(t *testing.T) {
+	t.Run("the default, and a call's own", func(t *testing.T) {
 		asOnGRPC(t, func(r *rig) {
-			r.start(setup{maxRecv: 5 << 20})
-			for way, do := range r.bothWays() {
-				r.hasCode(codes.ResourceExhausted, do(4<<20), way)
-				assert.NoError(r, do(4<<20, grpc.MaxCallRecvMsgSize(5<<20)), way)
-			}
+			r.start(setup{service: service{unary: func(context.Context, *request) (*response, error) {
+				return &response{Payload: payload(4 << 20)}, nil
+			}}})
+			r.hasCode(codes.ResourceExhausted, r.call(0))
+			assert.NoError(r, r.call(0, grpc.MaxCallRecvMsgSize(5<<20)))
 		})
 	})
 }
 
 func TestAFailedReceiveOutranksTheHandler(t *testing.T) {
 	asOnGRPC(t, func(r *rig) {
+		received := make(chan error, 1)
 		r.start(setup{maxRecv: 100, service: service{duplex: func(stream duplex) error {
 			_, err := stream.Recv()
-			r.hasCode(codes.ResourceExhausted, err)
-			await(r, stream.Context().Done())
+			<-stream.Context().Done()
+			received <- err
 			return nil
 		}}})
 		r.hasCode(codes.ResourceExhausted, r.stream(200))
+		r.hasCode(codes.ResourceExhausted, await(r, received))
+	})
+}
+
+func TestAFailedSendFreesAWaitingReceive(t *testing.T) {
+	asOnGRPC(t, func(r *rig) {
+		received := make(chan error, 1)
+		r.start(setup{maxSend: 100, service: service{duplex: func(stream duplex) error {
+			var sending sync.WaitGroup
+			defer sending.Wait()
+			stream.SetTrailer(metadata.Pairs("set", "before"))
+			sending.Go(func() {
+				time.Sleep(10 * time.Millisecond)
+				r.hasCode(codes.ResourceExhausted, stream.Send(&answer{Payload: payload(200)}))
+				assert.Error(r, stream.Send(&answer{}))
+			})
+			_, err := stream.Recv()
+			received <- err
+			return nil
+		}}})
+		stream := r.duplex()
+		r.hasCode(codes.ResourceExhausted, drain(stream))
+		assert.Equal(r, metadata.MD{"set": {"before"}}, own(stream.Trailer()))
+		assert.Error(r, await(r, received))
 	})
 }
 

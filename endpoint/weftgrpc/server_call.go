@@ -28,7 +28,7 @@ type serverCall struct {
 
 	mu              sync.Mutex
 	values          context.Context // made on first use, which many handlers never come to
-	call            *rpc.Call       // nil once the handler has returned
+	call            *rpc.Call       // nil once the call has ended
 	header, trailer metadata.MD
 	headerFixed     bool // no more can be added
 	headerSent      bool
@@ -38,7 +38,7 @@ type serverCallKey struct{}
 
 var errHeaderFixed = status.Error(codes.Internal, "weftgrpc: the header has been sent already")
 
-var errHandlerReturned = status.Error(codes.Internal, "weftgrpc: the handler has returned")
+var errEnded = status.Error(codes.Canceled, "weftgrpc: the call has ended")
 
 // serveCall serves a unary call.
 func (m *method) serveCall(ctx context.Context, call *rpc.Call) error {
@@ -155,7 +155,7 @@ func (c *serverCall) SetTrailer(md metadata.MD) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.call == nil {
-		return errHandlerReturned
+		return errEnded
 	}
 	c.trailer = merge(c.trailer, md)
 	return nil

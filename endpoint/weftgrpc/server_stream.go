@@ -21,7 +21,9 @@ type serverStream struct {
 
 	sending  sync.Mutex // keeps the header first
 	received bool
-	failure  error // of SendMsg or RecvMsg, which as in gRPC outranks the handler's result; under call.mu
+
+	ending sync.Once
+	last   envelope
 }
 
 var _ grpc.ServerStream = (*serverStream)(nil)
@@ -35,47 +37,44 @@ func (m *method) serveStream(ctx context.Context, call *rpc.Call, stream *rpc.St
 	if err == nil {
 		err = m.stream(m.service, s)
 	}
-	if failure := s.failed(); failure != nil {
-		err = failure
-	}
-	return s.finish(s.call.end(err))
+	s.ending.Do(func() { s.last = s.call.end(err) })
+	return s.finish()
 }
 
 // finish delivers the last envelope: in the error where that has room, since a message may have to wait for the client.
-func (s *serverStream) finish(last envelope) error {
-	if last.parts == 0 {
+func (s *serverStream) finish() error {
+	if s.last.parts == 0 {
 		return nil
 	}
-	p := last.appendHead(nil)
-	if last.has(hasStatus) && len(p) <= maxHead {
-		return last.asError(p)
+	p := s.last.appendHead(nil)
+	if s.last.has(hasStatus) && len(p) <= maxHead {
+		return s.last.asError(p)
 	}
-	s.sending.Lock()
-	defer s.sending.Unlock()
-	if err := s.rpc.Send(p); err != nil || !last.has(hasStatus) {
+	if err := s.sendLast(p); err != nil || !s.last.has(hasStatus) {
 		return err
 	}
-	return last.asError(nil)
+	return s.last.asError(nil)
 }
 
-func (s *serverStream) failed() error {
-	s.call.mu.Lock()
-	defer s.call.mu.Unlock()
-	return s.failure
+func (s *serverStream) sendLast(p []byte) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	return s.rpc.Send(p)
 }
 
-// abort ends the stream with err, unless that is nil or io.EOF. It returns err as a status.
+// abort ends the stream with err, unless that is nil or io.EOF, and returns err as a status. As in gRPC the client
+// hears at once, and whatever the handler returns comes too late. The client then cancels, which frees a waiting RecvMsg.
 func (s *serverStream) abort(err error) error {
 	if err == nil || err == io.EOF {
 		return err
 	}
 	err = asStatus(err)
-	s.call.mu.Lock()
-	if s.failure == nil {
-		s.failure = err
-	}
-	s.call.mu.Unlock()
-	s.cancel()
+	s.ending.Do(func() {
+		if s.last = s.call.end(err); s.call.Err() == nil {
+			go func() { _ = s.sendLast(s.last.appendHead(nil)) }() // if it fails, finish has delivered it or nobody listens
+		}
+		s.cancel()
+	})
 	return err
 }
 
@@ -96,7 +95,7 @@ func (s *serverStream) SendHeader(md metadata.MD) error {
 }
 
 func (s *serverStream) SetTrailer(md metadata.MD) {
-	_ = s.call.SetTrailer(md) // it fails only once the handler has returned
+	_ = s.call.SetTrailer(md) // it fails only once the stream has ended
 }
 
 func (s *serverStream) SendMsg(message any) error { return s.send(hasMessage, message) }
@@ -128,10 +127,8 @@ func (s *serverStream) nextEnvelope(what parts) (envelope, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
-	case s.failure != nil:
-		return e, s.failure
 	case c.call == nil:
-		return e, errHandlerReturned
+		return e, errEnded
 	case !c.headerSent:
 		e.parts, e.header, c.headerFixed, c.headerSent = what|hasHeader, c.header, true, true
 	}
@@ -139,8 +136,8 @@ func (s *serverStream) nextEnvelope(what parts) (envelope, error) {
 }
 
 func (s *serverStream) RecvMsg(message any) error {
-	if err := s.failed(); err != nil {
-		return err
+	if err := s.call.Err(); err != nil {
+		return status.FromContextError(err).Err()
 	}
 	b := getBuffer()
 	defer b.release()

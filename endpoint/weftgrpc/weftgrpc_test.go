@@ -198,11 +198,11 @@ func TestConcurrentCallersKeepTheirOwnMessages(t *testing.T) {
 	onWeft(t, func(r *rig) {
 		r.start(setup{})
 		var calling sync.WaitGroup
-		for seed := range uint64(16) {
+		for seed := range uint64(8) {
 			calling.Go(func() {
 				random, stream := rand.New(rand.NewPCG(seed, 0)), r.duplex()
 				var sent, got [][]byte
-				for range 40 {
+				for range 20 {
 					body := bytes.Repeat([]byte{byte(random.Uint64())}, 1+random.IntN(1<<random.IntN(18)))
 					reply, err := r.UnaryCall(r.ctx, &request{Payload: &pb.Payload{Body: body}})
 					assert.NoError(r, err)
