@@ -82,7 +82,17 @@ func (s *serverSession) serveStarting() {
 	s.woken--
 	s.flush()
 	s.mu.Unlock()
+	growStack(0)
 	c.serve()
+}
+
+// growStack gives a new goroutine the stack that a typical handler needs, while there are few frames to copy.
+// Growing it deep inside a decoder takes as long as the rest of a call.
+//
+//go:noinline
+func growStack(i int) byte {
+	var room [5000]byte
+	return room[i]
 }
 
 // relieve takes the place of a reader that is stuck in a handler.
