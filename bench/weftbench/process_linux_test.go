@@ -43,7 +43,7 @@ func TestChildEndsWithItsParent(t *testing.T) {
 
 func TestRDMAVerifies(t *testing.T) {
 	device := rdmatest.Addr(t)
-	for _, r := range records[job.Result](t, "bw -verify -op send,put,get,atomic -size 70001 -goroutines 2 -transport verbs -device "+device.String()+"/32"+brief) {
+	for _, r := range records[job.Result](t, "bw -verify -op send,put,get,atomic,attach,weftgrpc -size 70001 -goroutines 2 -transport verbs -device "+device.String()+"/32"+brief) {
 		assert.Equal(t, "verbs", r.Transport)
 	}
 }
