@@ -45,6 +45,9 @@ type Config struct {
 	// for a later one: see ErrUnmatched. The default is 64 MiB. Up to 4 MiB of messages are stored
 	// regardless, which take 13 MiB if they are tiny.
 	EarlyBytes int
+	// WindowBytes bounds the further messages that all connections together may store in order to fill
+	// TCP links with a long round trip. One gets at most half. The default is 256 MiB, and a negative value means none.
+	WindowBytes int
 	// DisableMapping has every Put, Get and atomic on shm served by the region's owner, in both directions,
 	// and keeps the memory from Alloc private. Otherwise a peer of the same user maps a region from Alloc
 	// or a pool that has 64 KiB or more and grants RemoteRead, and then needs no help from its owner.
@@ -76,6 +79,7 @@ const (
 	defaultPeerTimeout = 10 * time.Second
 	minPeerTimeout     = 10 * time.Millisecond
 	defaultEarlyBytes  = 64 << 20
+	defaultWindowBytes = 256 << 20
 	defaultMaxSpin     = 50 * time.Microsecond
 
 	membership = 0x8000 // the bit of a partition key
@@ -85,6 +89,7 @@ const (
 func (c Config) complete() (Config, error) {
 	c.PeerTimeout = cmp.Or(c.PeerTimeout, defaultPeerTimeout)
 	c.EarlyBytes = cmp.Or(c.EarlyBytes, defaultEarlyBytes)
+	c.WindowBytes = max(cmp.Or(c.WindowBytes, defaultWindowBytes), 0)
 	c.MaxSpin = cmp.Or(c.MaxSpin, defaultMaxSpin)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	c.Devices, c.HandshakeTLS = slices.Clone(c.Devices), c.HandshakeTLS.Clone()

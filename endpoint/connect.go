@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 
+	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
 	"github.com/weft/weft/endpoint/internal/progress"
 	"github.com/weft/weft/endpoint/internal/protocol"
@@ -27,6 +28,7 @@ func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake
 	c.core = e.engine.NewConn(progress.ConnConfig{
 		Config: protocol.Config{
 			Link: result.Link, Table: e.table, Peer: result.Peer, PeerTable: registry.TableOf(result.Peer), EarlyBytes: e.config.EarlyBytes,
+			Budget: e.budgetFor(c, result),
 		},
 		Control: result.Control, Ended: func(cause error) { e.forget(c, cause) },
 	})
@@ -43,6 +45,21 @@ func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake
 	}
 	e.logPath(c)
 	return c, nil
+}
+
+// budgetFor returns nil for a connection whose windows are fixed.
+func (e *Endpoint) budgetFor(c *Conn, result *handshake.Result) *protocol.Budget {
+	if _, ok := result.Link.(driver.Sounder); !ok || onThisHost(c.local, c.remote) {
+		return nil
+	}
+	return e.budget
+}
+
+// onThisHost reports whether a connection is known to cross no network.
+func onThisHost(local, remote net.Addr) bool {
+	near, _ := local.(*net.TCPAddr)
+	far, _ := remote.(*net.TCPAddr)
+	return near != nil && far != nil && (far.IP.IsLoopback() || far.IP.Equal(near.IP))
 }
 
 // forget is told of the end of every protocol.

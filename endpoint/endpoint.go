@@ -11,6 +11,7 @@ import (
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/handshake"
 	"github.com/weft/weft/endpoint/internal/progress"
+	"github.com/weft/weft/endpoint/internal/protocol"
 	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/internal/unwind"
@@ -26,6 +27,7 @@ type Endpoint struct {
 	unopened   []Rejection           // the others, in words that every connection shares
 	table      *registry.Table
 	engine     *progress.Engine
+	budget     *protocol.Budget
 	resources  unwind.Stack
 	calls      callstats.Tables
 
@@ -72,6 +74,7 @@ func open(config Config, openerOf func(name string) opener) (_ *Endpoint, err er
 		return nil
 	})
 	e.engine = progress.New(progress.Config{Set: sleeping, PeerTimeout: e.config.PeerTimeout, MaxSpin: e.config.MaxSpin})
+	e.budget = protocol.NewBudget(e.config.WindowBytes)
 	e.life, e.endLife = context.WithCancelCause(context.Background())
 	e.timeouts = handshake.NewTimeouts(e.life, e.config.PeerTimeout)
 	e.resources.Push(e.stop)

@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"time"
+
 	"github.com/weft/weft/endpoint/internal/waker"
 	"github.com/weft/weft/internal/registry"
 )
@@ -128,6 +130,18 @@ type Meter struct {
 	Received  uint64
 	Sent      uint64 // that were committed
 	Delivered uint64 // those that the peer's host has taken
+}
+
+// A Sounder is a link that knows how long its path is. Asking may take a system call.
+type Sounder interface {
+	Sound() Sounding
+}
+
+// A Sounding is zero where it is unknown.
+type Sounding struct {
+	RoundTrip time.Duration // the least of late
+	// Out is the bytes that may be on their way to the peer, and In the most that have come in one round trip.
+	Out, In int
 }
 
 // A OneSided link can reach the peer's memory without the peer's CPU.

@@ -37,6 +37,8 @@ type Config struct {
 	PeerTable *registry.Table
 	// EarlyBytes bounds the memory of the messages stored while a receiver waits for a later one.
 	EarlyBytes int
+	// Budget, if it is set and the link is a [driver.Sounder], lets windows follow the link.
+	Budget *Budget
 	// Waker is woken, once the connection is armed, when a poll has something to do.
 	Waker *waker.Waker
 	Host  Host
@@ -82,6 +84,7 @@ type Conn struct {
 	pins
 	closer
 	liveness
+	sizing            *sizing
 	stats             Stats
 	bytesOut, bytesIn uint64 // through the link
 }
@@ -138,6 +141,7 @@ func (c *Conn) end(cause error) {
 	if c.recvErr == nil {
 		c.recvErr = cause
 	}
+	c.holdAtMost(0)
 	c.returnGrants()
 	c.dropOffers()
 	for o := c.active.First(); o != nil; o = c.active.First() {

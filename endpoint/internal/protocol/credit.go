@@ -20,6 +20,7 @@ type credit struct {
 	freed    uint64
 	granted  uint64
 	wanted   uint64 // the limit that the peer last asked for
+	widened  uint64 // what has been added to creditWindow
 }
 
 const (
@@ -43,7 +44,7 @@ func (c *Conn) affords(size int) bool {
 		return false
 	}
 	if c.owes(creditStep) {
-		c.grant(c.freed + creditWindow)
+		c.grant(c.freed + c.creditAhead())
 	}
 	return true
 }
@@ -57,6 +58,7 @@ func (c *Conn) ask(need uint64) {
 	if c.asked <= c.limit {
 		c.asked = need
 		c.stats.CreditStalls++
+		c.reportForgone()
 		c.record(wire.Stalled, wire.Args{need})
 	}
 }
@@ -82,7 +84,7 @@ func (c *Conn) charge(size int) error {
 }
 
 // owes reports whether at least that much has been freed and not granted.
-func (c *Conn) owes(least uint64) bool { return c.freed+creditWindow >= c.granted+least }
+func (c *Conn) owes(least uint64) bool { return c.freed+c.creditAhead() >= c.granted+least }
 
 // refund accounts for a message that is no longer stored.
 func (c *Conn) refund(size int) {
@@ -93,15 +95,32 @@ func (c *Conn) refund(size int) {
 
 // grantFreed answers a peer that is waiting, or tops up one that may be told unasked.
 func (c *Conn) grantFreed() {
-	limit := c.freed + creditWindow
+	limit := c.freed + c.creditAhead()
 	if c.wanted > c.granted && limit >= c.wanted && c.owes(creditStep) || !c.limits.Resets && c.owes(creditLag) {
 		c.grant(limit)
 	}
 }
 
 func (c *Conn) grant(limit uint64) {
-	c.granted = limit
+	if c.granted = limit; c.sizing != nil {
+		limit += c.sizing.regained
+	}
 	c.record(wire.Credit, wire.Args{limit, c.received})
+}
+
+func (c *Conn) onCredit(limit uint64) {
+	if c.sizing != nil {
+		limit = minus(limit, c.sizing.forgone)
+	}
+	c.limit = max(c.limit, limit)
+}
+
+func (c *Conn) onStalled(need uint64) {
+	if c.wanted = need; need > c.granted {
+		c.widenCredit()
+	}
+	c.grantFreed()
+	c.relieve()
 }
 
 // relieve keeps early messages from holding up one that a receiver is waiting for, by
@@ -110,7 +129,7 @@ func (c *Conn) relieve() {
 	if c.wanted <= c.granted || !c.anyWaiting() {
 		return
 	}
-	if limit := c.freed + creditWindow; limit >= c.wanted {
+	if limit := c.freed + c.creditAhead(); limit >= c.wanted {
 		c.grant(limit)
 	} else if c.wanted-c.received <= cost(eagerSize) {
 		if spare := c.earlyRoom() - footprint(int(c.wanted-c.received)); spare >= 0 {

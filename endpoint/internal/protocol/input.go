@@ -133,16 +133,17 @@ func (c *Conn) handle(r *wire.Record) error {
 			c.onStreamEnd()
 		}
 	case wire.Credit:
-		c.limit, c.confirmed = max(c.limit, a[0]), a[1]
+		c.confirmed = a[1]
+		c.onCredit(a[0])
+	case wire.Forgo:
+		return c.onForgo(a[0])
 	case wire.Ping:
 		c.confirmed = a[0]
 		c.onPing()
 	case wire.Pong:
 		c.confirmed = a[0]
 	case wire.Stalled:
-		c.wanted = a[0]
-		c.grantFreed()
-		c.relieve()
+		c.onStalled(a[0])
 	case wire.Put:
 		c.onPut(r)
 	case wire.Source:

@@ -56,6 +56,7 @@ func (c *Conn) Tick(t Timing) {
 	}
 	if c.pingDue(t) && (!c.pinged || c.limits.Resets) && !c.backlog && !c.saidBye {
 		c.pinged = true
+		c.reportForgone()
 		c.record(wire.Ping, wire.Args{c.received})
 	}
 	if c.pongLate {
@@ -66,6 +67,7 @@ func (c *Conn) Tick(t Timing) {
 	if c.leases != nil {
 		c.pruneLeases()
 	}
+	c.reviewCredit(t.Period)
 	c.restIfIdle()
 }
 
@@ -107,6 +109,7 @@ func (c *Conn) answerPing() {
 		c.passedAt = c.frames + 1
 		return
 	}
+	c.reportForgone()
 	c.record(wire.Pong, wire.Args{c.received})
 }
 
@@ -121,7 +124,7 @@ func (c *Conn) restIfIdle() {
 		return
 	}
 	c.rested = true
-	c.outbox, c.rubbish = nil, nil
+	c.outbox, c.rubbish, c.carried = nil, nil, 0
 	c.outgoing.Shrink()
 	c.puts.Shrink()
 	c.gets.Shrink()

@@ -50,6 +50,7 @@ type initiator struct {
 	// Segments that await an answer, in the order in which the peer will give them.
 	puts, gets, atomics ring.Ring[segment]
 	putsDone            uint64
+	carried             int // what the link last showed that a round trip holds
 
 	// A small message waits for all that the link holds. So for this many more bytes, large
 	// transfers keep less in flight, in smaller segments.
@@ -145,13 +146,7 @@ func (c *Conn) queuePieces(o *Op, size int) {
 	o.lane.ops.PushBack(&o.inLane, o)
 }
 
-func (c *Conn) open(l *lane) bool {
-	window := c.limits.Window
-	if c.yielding > 0 && l == &c.large {
-		window /= 8
-	}
-	return l.bytes < window && l.segments < maxSegments
-}
+func (c *Conn) open(l *lane) bool { return l.bytes < c.window(l) && l.segments < maxSegments }
 
 // noticeChatter makes large transfers yield for a while if other traffic shares the link with them.
 func (c *Conn) noticeChatter() {
@@ -185,6 +180,9 @@ func (c *Conn) issuePieces() {
 			case o.nextPiece < len(o.pieces):
 				l.ops.PushBack(&o.inLane, o)
 			}
+		}
+		if c.config.Budget != nil && !l.ops.Empty() {
+			c.followLink()
 		}
 	}
 }

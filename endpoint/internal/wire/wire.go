@@ -71,6 +71,11 @@ const (
 // Order on a link that lands several tails at once.
 const (
 	Fence Kind = iota + PutFrom + 1 // what follows waits until the tails before it have landed
+)
+
+// Windows that follow the link.
+const (
+	Forgo Kind = iota + Fence + 1 // credit that the sender will not use; the limit in Credit goes on counting it
 	kinds
 )
 
@@ -87,6 +92,7 @@ var shapes = [kinds]struct {
 	FetchAdd: {args: 3}, CompareSwap: {args: 4}, Word: {args: 2},
 	Lease: {args: 1}, Keys: {args: 3, payload: true}, Revoke: {args: 1}, Revoked: {args: 1},
 	Source: {args: 3}, PutFrom: {args: 3},
+	Forgo: {args: 1},
 }
 
 const (

@@ -1,0 +1,165 @@
+package protocol
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
+)
+
+// A Budget is the credit that all of an endpoint's connections may give beyond the usual. It is safe from any goroutine.
+type Budget struct{ left atomic.Int64 }
+
+// NewBudget returns one of that many bytes.
+func NewBudget(size int) *Budget {
+	b := new(Budget)
+	b.left.Store(int64(size))
+	return b
+}
+
+// take returns how much of want a connection that holds some already may have. It leaves as much as that one then holds.
+func (b *Budget) take(want, held uint64) uint64 {
+	for {
+		left := b.left.Load()
+		taken := max(min(int64(want), (left-int64(held))/2), 0)
+		if b.left.CompareAndSwap(left, left-taken) {
+			return uint64(taken)
+		}
+	}
+}
+
+func (b *Budget) giveBack(size uint64) { b.left.Add(int64(size)) }
+
+// sizing makes windows follow a link whose round trip holds more than its Limits.Window. A connection has none until
+// one of its windows has been full.
+//
+// The window of one-sided work takes no memory, since the bytes stay in their owners' buffers. Credit does, so a receiver
+// takes it from the Budget, and puts it back once the sender has used it up or forgone it.
+type sizing struct {
+	soundedAt uint64 // the connection's work
+
+	// As a sender. The peer's Credit goes on counting what has been forgone.
+	forgone, unreported uint64
+	// As a receiver.
+	regained uint64
+	held     uint64 // of the budget
+
+	sinceReview              time.Duration
+	spentBefore, freedBefore uint64
+}
+
+const (
+	// fastestFlow, in bytes a microsecond, bounds what a round trip can hold. A kernel's own windows also count queues.
+	fastestFlow = 12_500
+	maxCarried  = 128 << 20
+	// A sender that has run out of credit leaves the link idle for a round trip. So credit lasts for creditTrips of them.
+	creditTrips = 32
+	// reviewPeriod is the time over which credit must be in use to be kept.
+	reviewPeriod = time.Second
+)
+
+func (c *Conn) sized() *sizing {
+	if c.sizing == nil {
+		c.sizing = &sizing{spentBefore: c.spent, freedBefore: c.freed}
+	}
+	return c.sizing
+}
+
+// sound returns what the link shows, or nothing if its windows are fixed.
+func (c *Conn) sound() (s driver.Sounding) {
+	if link, ok := c.link.(driver.Sounder); ok && c.config.Budget != nil {
+		s = link.Sound()
+		most := int(min(s.RoundTrip.Microseconds()*fastestFlow, maxCarried))
+		s.Out, s.In = min(s.Out, most), min(s.In, most)
+	}
+	return s
+}
+
+// window returns how many bytes l may have in flight.
+func (c *Conn) window(l *lane) int {
+	if c.yielding > 0 && l == &c.large {
+		return c.limits.Window/8 + c.carried + c.carried/4 // with room for the link to show more
+	}
+	return max(c.limits.Window, 2*c.carried)
+}
+
+// followLink is called while ops wait for their window.
+func (c *Conn) followLink() {
+	if s := c.sized(); c.work-s.soundedAt >= uint64(c.window(&c.large)/2) {
+		sounding := c.sound()
+		if s.soundedAt, c.carried = c.work, 0; c.gets.Len() > 0 {
+			c.carried = sounding.In
+		}
+		if c.puts.Len() > 0 {
+			c.carried = max(c.carried, sounding.Out)
+		}
+	}
+}
+
+// creditAhead returns how far credit runs ahead of the program's receives.
+func (c *Conn) creditAhead() uint64 { return creditWindow + c.widened }
+
+// widenCredit is called when the sender has run out. That is the link's fault only if the program keeps up.
+func (c *Conn) widenCredit() {
+	if c.config.Budget == nil || c.received-c.freed > c.creditAhead()/2 {
+		return
+	}
+	want := uint64(c.sound().In) * creditTrips
+	if want <= c.creditAhead() {
+		return
+	}
+	s := c.sized()
+	if want -= creditWindow; want > s.held {
+		s.held += c.config.Budget.take(want-s.held, s.held)
+	}
+	c.widened, s.sinceReview, s.freedBefore = min(want, s.held), 0, c.freed
+}
+
+// reviewCredit gives up, at either end, wide credit that has not been needed.
+func (c *Conn) reviewCredit(elapsed time.Duration) {
+	if c.sizing == nil && c.limit <= c.spent+creditWindow {
+		return
+	}
+	s := c.sized()
+	if s.sinceReview += elapsed; s.sinceReview < reviewPeriod {
+		return
+	}
+	if keep := c.spent + creditWindow; c.limit > keep && c.spent-s.spentBefore < creditWindow {
+		s.forgone, s.unreported, c.limit = s.forgone+c.limit-keep, s.unreported+c.limit-keep, keep
+	}
+	if used := c.freed - s.freedBefore; used < creditWindow {
+		c.widened = 0
+	} else {
+		c.widened = min(c.widened, used)
+	}
+	c.holdAtMost(max(c.widened, minus(c.granted, c.freed+creditWindow)))
+	s.sinceReview, s.spentBefore, s.freedBefore = 0, c.spent, c.freed
+}
+
+func (c *Conn) holdAtMost(size uint64) {
+	if s := c.sizing; s != nil && s.held > size {
+		c.config.Budget.giveBack(s.held - size)
+		s.held = size
+	}
+}
+
+// reportForgone rides in front of a record that is sent anyway, since on a link that resets nobody speaks unasked.
+func (c *Conn) reportForgone() {
+	if s := c.sizing; s != nil && s.unreported > 0 {
+		c.record(wire.Forgo, wire.Args{s.unreported})
+		s.unreported = 0
+	}
+}
+
+func (c *Conn) onForgo(size uint64) error {
+	if size > c.granted-c.received {
+		return violation("it gave back credit that it did not have")
+	}
+	c.sized().regained += size
+	c.granted, c.wanted = c.granted-size, 0
+	return nil
+}
+
+// minus stops at zero.
+func minus(a, b uint64) uint64 { return a - min(a, b) }

@@ -1,0 +1,64 @@
+package tcp
+
+import (
+	"io"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/weft/weft/endpoint"
+	"github.com/weft/weft/test/internal/harness"
+)
+
+// long holds more than the usual windows do.
+var long = harness.Wire{RoundTrip: 20 * time.Millisecond, Megabits: 4000}
+
+func TestExit(t *testing.T) { harness.On(t, harness.Only("socket"), exitAfterWrite, exitAfterSend) }
+
+// A farewell is the start of Seed(1), in parts of 1 MiB.
+type farewell struct {
+	Load load
+	Size int
+}
+
+var sayFarewell = harness.NewProc(func(s *Side, f farewell) {
+	for part := range slices.Chunk(Seed(1).Bytes(f.Size), mib) {
+		if f.Load == sends {
+			require.NoError(s, s.Conn.Send(s.Ctx, part))
+		} else {
+			_, err := s.Stream.Write(part)
+			require.NoError(s, err)
+		}
+	}
+})
+
+var hearFarewell = harness.NewProc(func(s *Side, f farewell) {
+	got, size, err := make([]byte, f.Size+mib), 0, error(nil)
+	if f.Load == writes {
+		size, err = io.ReadFull(s.Stream, got)
+	}
+	for n := 0; err == nil; size += n {
+		n, err = s.Conn.Recv(s.Ctx, got[size:])
+	}
+	require.ErrorIs(s, err, endpoint.ErrPeerLost)
+	require.Equal(s, f.Size, size, "bytes before %v", err)
+	Seed(1).Check(s, got[:size])
+})
+
+func playFarewell(sender, receiver *Peer, f farewell) {
+	heard := hearFarewell.Start(receiver, f)
+	sayFarewell.StartLast(sender, f)()
+	heard()
+}
+
+func exitAfterWrite(t *Test) {
+	dialer, listener := connect(t.T, t.Side, long, harness.Config{})
+	playFarewell(dialer, listener, farewell{writes, 100 * mib})
+}
+
+func exitAfterSend(t *Test) {
+	dialer, listener := connect(t.T, t.Side, long, harness.Config{})
+	playFarewell(listener, dialer, farewell{sends, 100 * mib})
+}
