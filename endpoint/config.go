@@ -2,16 +2,18 @@ package endpoint
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
+	"net"
 	"slices"
 	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
-	"github.com/weft/weft/endpoint/internal/handshake"
+	"github.com/weft/weft/endpoint/internal/secure"
 	"github.com/weft/weft/mr"
 )
 
@@ -39,8 +41,16 @@ type Config struct {
 	// transfer. One goroutine of an endpoint spins at a time, and only while waits have lately been shorter
 	// than this. The default is 50 microseconds, and the most is a second. A negative value turns spinning off.
 	MaxSpin time.Duration
-	// HandshakeTLS makes both sides authenticate. The payload is not encrypted.
+	// TLS makes both sides authenticate, and encrypts every byte that leaves the host. Of the transports, only
+	// socket and shm are then used. The peer must have it too.
+	TLS *tls.Config
+	// HandshakeTLS, in place of TLS, is for a trusted fabric: both sides authenticate, every transport may
+	// be used, and the payload is not encrypted.
 	HandshakeTLS *tls.Config
+	// Dial, if set, makes the connections to listeners in place of a [net.Dialer], and may be called several times
+	// for one Conn, also later. It is given the address as it was dialled, and must return when ctx ends.
+	// Any net.Conn works, and a *[net.TCPConn] is fastest. Its counterpart is [Endpoint.ListenOn].
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 	// EarlyBytes bounds the memory of the messages that a connection stores while a receiver waits
 	// for a later one: see ErrUnmatched. The default is 64 MiB. Up to 4 MiB of messages are stored
 	// regardless, which take 13 MiB if they are tiny.
@@ -92,7 +102,7 @@ func (c Config) complete() (Config, error) {
 	c.WindowBytes = max(cmp.Or(c.WindowBytes, defaultWindowBytes), 0)
 	c.MaxSpin = cmp.Or(c.MaxSpin, defaultMaxSpin)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
-	c.Devices, c.HandshakeTLS = slices.Clone(c.Devices), c.HandshakeTLS.Clone()
+	c.Devices, c.TLS, c.HandshakeTLS = slices.Clone(c.Devices), c.TLS.Clone(), c.HandshakeTLS.Clone()
 	switch {
 	case c.PeerTimeout < minPeerTimeout:
 		return c, fmt.Errorf("PeerTimeout is %v, and must be at least %v", c.PeerTimeout, minPeerTimeout)
@@ -100,10 +110,21 @@ func (c Config) complete() (Config, error) {
 		return c, fmt.Errorf("MaxSpin is %v, and must be at most a second", c.MaxSpin)
 	case c.EarlyBytes < 0:
 		return c, fmt.Errorf("EarlyBytes is %d, and must not be negative", c.EarlyBytes)
-	case c.HandshakeTLS != nil:
-		return c, handshake.CheckTLS(c.HandshakeTLS)
+	case c.TLS != nil && c.HandshakeTLS != nil:
+		return c, errors.New("both TLS and HandshakeTLS are set: keep TLS to encrypt everything, or HandshakeTLS only to authenticate")
 	}
-	return c, nil
+	return c, c.policy("").Check()
+}
+
+// policy returns how connections are secured, given the host that is dialled, if any.
+func (c *Config) policy(host string) secure.Policy {
+	switch {
+	case c.TLS != nil:
+		return secure.Policy{Level: secure.Everything, Config: c.TLS, Host: host}
+	case c.HandshakeTLS != nil:
+		return secure.Policy{Level: secure.Handshake, Config: c.HandshakeTLS, Host: host}
+	}
+	return secure.Policy{}
 }
 
 // checkFabric checks the settings of cards.

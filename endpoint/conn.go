@@ -29,6 +29,7 @@ type Conn struct {
 	calls         *callstats.Tables
 	path          Path
 	tls           *tls.ConnectionState
+	private       bool
 	local, remote net.Addr
 	peer          string
 }
@@ -161,6 +162,9 @@ func (c *Conn) LocalAddr() net.Addr { return c.local }
 
 // RemoteAddr returns the peer's address in the handshake.
 func (c *Conn) RemoteAddr() net.Addr { return c.remote }
+
+// Private reports whether both ends have Config.TLS, so that no byte leaves the host unencrypted.
+func (c *Conn) Private() bool { return c.private }
 
 // TLSState returns the state of the handshake's TLS, which holds the peer's certificate, if there was any.
 func (c *Conn) TLSState() (tls.ConnectionState, bool) {

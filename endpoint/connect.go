@@ -12,18 +12,20 @@ import (
 	"github.com/weft/weft/internal/registry"
 )
 
-// connect takes over raw and runs the handshake on it. The caller is a task.
-func (e *Endpoint) connect(ctx context.Context, raw *net.TCPConn, side handshake.Config) (*Conn, error) {
-	c := &Conn{calls: &e.calls, local: raw.LocalAddr(), remote: raw.RemoteAddr(), peer: raw.RemoteAddr().String()}
-	side.RequireRDMA, side.PeerTimeout, side.TLS = e.config.RequireRDMA, e.config.PeerTimeout, e.config.HandshakeTLS
+// connect takes over raw and runs the handshake on it. The caller is a task. There is neither
+// a Conn nor an error if raw came as a flow of another Conn.
+func (e *Endpoint) connect(ctx context.Context, raw net.Conn, side handshake.Config) (*Conn, error) {
+	side.RequireRDMA, side.PeerTimeout = e.config.RequireRDMA, e.config.PeerTimeout
 	side.Table, side.Transports = e.table, e.transports
 	result, err := handshake.Run(ctx, raw, side)
 	if noPath, ok := errors.AsType[*handshake.NoPath](err); ok {
 		noPath.Rejected = append(noPath.Rejected, e.unopened...)
 	}
-	if err != nil {
+	if err != nil || result.Joined {
 		return nil, err
 	}
+	c := &Conn{calls: &e.calls, local: orUnknown(raw.LocalAddr()), remote: uniqueCopy(raw.RemoteAddr())}
+	c.peer, c.private = c.remote.String(), e.config.TLS != nil
 	c.path, c.tls = e.pathOf(result), result.TLS
 	c.core = e.engine.NewConn(progress.ConnConfig{
 		Config: protocol.Config{

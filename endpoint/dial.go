@@ -12,10 +12,11 @@ import (
 	"github.com/weft/weft/endpoint/internal/handshake"
 )
 
-// noKeepAlive turns off TCP's own probes, as the handshake asks.
+// noKeepAlive turns off TCP's own probes, since a Conn has its own.
 const noKeepAlive = -1
 
 // Dial connects to the listener at addr, a host:port, over the best path that works between the two.
+// With Config.Dial, addr is whatever that function takes.
 func (e *Endpoint) Dial(ctx context.Context, addr string) (*Conn, error) {
 	c, err := e.dial(ctx, "tcp", addr, false)
 	return c, wrap("dial", addr, err)
@@ -30,13 +31,14 @@ func (e *Endpoint) dial(ctx context.Context, network, addr string, stream bool) 
 	defer cancel(nil)
 
 	stop := e.cancelInTime(cancel)
-	raw, err := e.dialTCP(attempt, network, addr)
+	raw, err := e.dialRaw(attempt, network, addr)
 	stop()
 	var c *Conn
 	if err == nil {
 		defer e.cancelInTime(cancel)()
 		host, _, _ := net.SplitHostPort(addr)
-		c, err = e.connect(attempt, raw, handshake.Config{Dialer: true, Host: host, Stream: stream})
+		side := handshake.Config{Dialer: true, TLS: e.config.policy(host), Stream: stream, Redial: e.redialer(network, addr, raw)}
+		c, err = e.connect(attempt, raw, side)
 	} else if attempt.Err() != nil {
 		err = fmt.Errorf("no answer within %v: %w", e.config.PeerTimeout, os.ErrDeadlineExceeded)
 	}
@@ -59,14 +61,26 @@ func (e *Endpoint) cancelInTime(cancel context.CancelCauseFunc) (stop func() boo
 	return context.AfterFunc(timeout, func() { cancel(context.Cause(timeout)) })
 }
 
-func (e *Endpoint) dialTCP(ctx context.Context, network, addr string) (*net.TCPConn, error) {
+func (e *Endpoint) dialRaw(ctx context.Context, network, addr string) (net.Conn, error) {
+	if e.config.Dial != nil {
+		raw, err := e.config.Dial(ctx, network, addr)
+		if raw == nil && err == nil {
+			err = errors.New("the function in Config.Dial returned neither a connection nor an error")
+		}
+		return raw, err
+	}
 	dialer := net.Dialer{KeepAlive: noKeepAlive}
 	if _, err := netip.ParseAddrPort(addr); err != nil {
 		dialer.Timeout = e.config.PeerTimeout // which package net divides among a name's addresses
 	}
-	raw, err := dialer.DialContext(ctx, network, addr)
-	if err != nil {
-		return nil, err
+	return dialer.DialContext(ctx, network, addr)
+}
+
+// redialer returns a function that connects again to where first leads. A name may stand for several
+// hosts, so it is used again only if the program dials: first may then lead to a proxy.
+func (e *Endpoint) redialer(network, addr string, first net.Conn) func(context.Context) (net.Conn, error) {
+	if _, err := netip.ParseAddrPort(addr); err != nil && e.config.Dial == nil {
+		addr = first.RemoteAddr().String()
 	}
-	return raw.(*net.TCPConn), nil
+	return func(ctx context.Context) (net.Conn, error) { return e.dialRaw(ctx, network, addr) }
 }

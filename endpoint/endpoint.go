@@ -143,9 +143,11 @@ func closeAll(closes []func() error) error {
 // That is how a gRPC handler gets from peer.FromContext to Put and Get. An equal address from
 // elsewhere finds nothing.
 func (e *Endpoint) ConnAt(addr net.Addr) (*Conn, bool) {
-	tcp, _ := addr.(*net.TCPAddr)
+	if !mayBeUniqueCopy(addr) {
+		return nil, false
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	c, ok := e.conns[tcp]
+	c, ok := e.conns[addr]
 	return c, ok
 }

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"net"
+	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/weft/weft/endpoint/internal/handshake"
@@ -26,7 +28,8 @@ var errCrowdedOut = errors.New("too many newer handshakes are under way")
 // or foreign client holds up no other.
 type Listener struct {
 	endpoint  *Endpoint
-	tcp       *net.TCPListener
+	raw       net.Listener
+	addr      net.Addr
 	side      handshake.Config
 	life      context.Context
 	endLife   context.CancelCauseFunc
@@ -34,6 +37,8 @@ type Listener struct {
 	tasks     sync.WaitGroup
 	closeOnce sync.Once
 	backlog   chan *Conn
+	failed    chan struct{} // closed once raw accepts no more
+	failure   error         // why
 
 	mu         sync.Mutex
 	handshakes list.List // of their context.CancelCauseFunc, oldest first
@@ -46,25 +51,38 @@ func (e *Endpoint) Listen(addr string) (*Listener, error) {
 	return l, wrap("listen", addr, err)
 }
 
+// ListenOn is Listen on a listener that the program has made, such as one from socket activation or
+// for a Unix socket. It takes that over, even if it fails. Any net.Conn works, and a *[net.TCPConn] is fastest.
+func (e *Endpoint) ListenOn(listener net.Listener) (*Listener, error) {
+	l, err := e.listenOn(listener, false)
+	return l, wrap("listen", "", err)
+}
+
 func (e *Endpoint) listen(network, addr string, stream bool) (*Listener, error) {
-	if config := e.config.HandshakeTLS; config != nil {
-		if err := handshake.CheckListenerTLS(config); err != nil {
-			return nil, err
-		}
-	}
 	config := net.ListenConfig{KeepAlive: noKeepAlive}
 	config.SetMultipathTCP(false) // no dialer asks for it, and it makes every accept dearer
-	tcp, err := config.Listen(context.Background(), network, addr)
+	raw, err := config.Listen(context.Background(), network, addr)
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{endpoint: e, tcp: tcp.(*net.TCPListener), backlog: make(chan *Conn, maxBacklog)}
-	l.side = handshake.Config{Stream: stream, Confined: !tcp.Addr().(*net.TCPAddr).IP.IsUnspecified()}
+	return e.listenOn(raw, stream)
+}
+
+func (e *Endpoint) listenOn(raw net.Listener, stream bool) (*Listener, error) {
+	if raw == nil {
+		return nil, errors.New("the listener is nil")
+	}
+	l := &Listener{endpoint: e, raw: raw, addr: orUnknown(raw.Addr()), backlog: make(chan *Conn, maxBacklog), failed: make(chan struct{})}
+	tcp, _ := l.addr.(*net.TCPAddr)
+	l.side = handshake.Config{TLS: e.config.policy(""), Stream: stream, Confined: tcp == nil || !tcp.IP.IsUnspecified(), Joins: new(handshake.Joins)}
+	if err := l.side.TLS.CheckListener(); err != nil {
+		return nil, errors.Join(err, raw.Close())
+	}
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.life.Err() != nil {
-		return nil, errors.Join(net.ErrClosed, tcp.Close())
+		return nil, errors.Join(net.ErrClosed, raw.Close())
 	}
 	l.life, l.endLife = context.WithCancelCause(e.life)
 	l.timeouts = handshake.NewTimeouts(l.life, e.config.PeerTimeout)
@@ -76,15 +94,28 @@ func (e *Endpoint) listen(network, addr string, stream bool) (*Listener, error) 
 
 func (l *Listener) serve() {
 	for l.life.Err() == nil {
-		raw, err := l.tcp.AcceptTCP()
-		if err == nil {
+		switch raw, err := l.raw.Accept(); {
+		case err == nil:
 			l.admit(raw)
-		} else if !errors.Is(err, net.ErrClosed) { // out of descriptors, most likely
-			l.endpoint.config.Logger.Warn("weft: cannot accept", "addr", l.Addr().String(), "cause", err)
+		case mayPass(err): // out of descriptors, most likely
+			l.endpoint.config.Logger.Warn("weft: cannot accept", "addr", l.addr.String(), "cause", err)
 			l.dropOldest()
 			time.Sleep(acceptPause)
+		default:
+			l.failure = err
+			close(l.failed)
+			return
 		}
 	}
+}
+
+// mayPass reports whether a listener that has failed to accept can be expected to work again.
+func mayPass(err error) bool {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return !slices.Contains([]syscall.Errno{syscall.EBADF, syscall.EINVAL, syscall.ENOTSOCK, syscall.EOPNOTSUPP}, errno)
+	}
+	var passing interface{ Temporary() bool }
+	return errors.As(err, &passing) && passing.Temporary()
 }
 
 func (l *Listener) dropOldest() {
@@ -95,7 +126,7 @@ func (l *Listener) dropOldest() {
 	}
 }
 
-func (l *Listener) admit(raw *net.TCPConn) {
+func (l *Listener) admit(raw net.Conn) {
 	ctx, cancel := context.WithCancelCause(l.timeouts.Start())
 	l.mu.Lock()
 	entry, underWay := l.handshakes.PushBack(cancel), l.handshakes.Len()
@@ -109,10 +140,9 @@ func (l *Listener) admit(raw *net.TCPConn) {
 	}
 	l.tasks.Go(func() {
 		defer cancel(nil)
-		peer := raw.RemoteAddr()
 		if c, err := l.endpoint.connect(ctx, raw, side); err != nil {
-			l.endpoint.refused(peer, err)
-		} else {
+			l.endpoint.refused(orUnknown(raw.RemoteAddr()), err)
+		} else if c != nil {
 			l.enqueue(c)
 		}
 		l.mu.Lock()
@@ -129,12 +159,17 @@ func (l *Listener) enqueue(c *Conn) {
 	}
 }
 
-// Accept returns the next peer that has passed the handshake.
+// Accept returns the next peer that has passed the handshake. If a listener given to ListenOn fails
+// for good, it returns that error.
 func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
 	for ctx.Err() == nil && l.life.Err() == nil {
 		select {
 		case c := <-l.backlog:
 			return c, nil
+		case <-l.failed:
+			if len(l.backlog) == 0 && l.life.Err() == nil {
+				return nil, wrap("accept", l.Addr().String(), l.failure)
+			}
 		case <-ctx.Done():
 		case <-l.life.Done():
 		}
@@ -146,13 +181,15 @@ func (l *Listener) Accept(ctx context.Context) (*Conn, error) {
 }
 
 // Addr returns the address that peers dial.
-func (l *Listener) Addr() net.Addr { return l.tcp.Addr() }
+func (l *Listener) Addr() net.Addr { return l.addr }
 
 // Close stops listening and closes the connections that Accept has not returned. Others live on.
 func (l *Listener) Close() (err error) {
 	l.closeOnce.Do(func() {
 		l.endLife(net.ErrClosed)
-		err = l.tcp.Close()
+		if err = l.raw.Close(); errors.Is(err, net.ErrClosed) { // by the program
+			err = nil
+		}
 		l.tasks.Wait()
 		_ = closeAll(l.unaccepted()) // nothing was sent on them
 		e := l.endpoint

@@ -18,8 +18,10 @@ type Path struct {
 	RDMA bool
 	// Native has those three one by one. Put and Get are set only where this path leaves them to the devices.
 	Native Native
-	Rails  []Rail
-	GPU    GPUPath
+	// Encrypted is true if everything on this path goes through TLS. Shared memory never does, nor leaves the host.
+	Encrypted bool
+	Rails     []Rail
+	GPU       GPUPath
 	// Rejected says why each transport that this side ranks higher is not used. It ends with
 	// Transport itself if the best cards did not connect, and a slower one did.
 	Rejected []Rejection
@@ -65,6 +67,7 @@ const (
 
 func (e *Endpoint) pathOf(result *handshake.Result) Path {
 	p := Path{Transport: result.Transport, RDMA: result.Native.RDMA(), Native: nativeOf(result.Native), Fallback: result.Fallback}
+	p.Encrypted = e.config.TLS != nil && result.Transport == "socket"
 	for _, r := range result.Rails {
 		p.Rails = append(p.Rails, Rail{Device: deviceOf(r.Local), Peer: deviceOf(r.Peer)})
 	}

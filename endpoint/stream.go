@@ -21,6 +21,15 @@ func (e *Endpoint) ListenStream(addr string) (net.Listener, error) {
 	return e.Network().Listen("tcp", addr)
 }
 
+// ListenStreamOn is ListenOn for peers that call DialStream.
+func (e *Endpoint) ListenStreamOn(listener net.Listener) (net.Listener, error) {
+	l, err := e.listenOn(listener, true)
+	if err != nil {
+		return nil, &net.OpError{Op: "listen", Net: "tcp", Err: wrap("listen", "", err)}
+	}
+	return streamListener{l}, nil
+}
+
 type streamListener struct{ *Listener }
 
 func (l streamListener) Accept() (net.Conn, error) {

@@ -18,6 +18,11 @@ import (
 // ranking is the default order. Shared memory beats a card wherever it works at all.
 var ranking = []string{"shm", "verbs", "ofi/verbs", "ofi/efa", "ofi/cxi", "socket"}
 
+var errNotEncrypted = errors.New("Config.TLS is set, and this transport cannot be encrypted") //nolint:staticcheck // it begins with a name
+
+// keepsSecrets reports whether a transport can be encrypted, or never leaves the host.
+func keepsSecrets(name string) bool { return name == "socket" || name == "shm" }
+
 // An opener opens one transport, or says why it cannot work here.
 type opener func(driver.Options) (driver.Transport, error)
 
@@ -105,7 +110,9 @@ func (e *Endpoint) probe(openerOf func(name string) opener) error {
 			continue
 		}
 		found := Transport{Name: name}
-		if len(e.config.Transports) == 0 {
+		if e.config.TLS != nil && !keepsSecrets(name) {
+			found.Err = errNotEncrypted
+		} else if len(e.config.Transports) == 0 {
 			found.Err = checkHardware(classFolder, name)
 		}
 		if found.Err == nil {

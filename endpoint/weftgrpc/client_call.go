@@ -117,8 +117,8 @@ func (c *clientCall) triesAgain(err error) bool {
 }
 
 func (c *clientCall) askCredentials(ctx context.Context, source credentials.PerRPCCredentials, method string) (metadata.MD, error) {
-	if source.RequireTransportSecurity() {
-		return nil, status.Error(codes.Unauthenticated, "weftgrpc: cannot send secure credentials on a connection that is not encrypted")
+	if source.RequireTransportSecurity() && !c.conn.Private() {
+		return nil, status.Error(codes.Unauthenticated, "weftgrpc: cannot send secure credentials on a connection that is not encrypted: set Config.TLS")
 	}
 	ctx = credentials.NewContextWithRequestInfo(ctx, credentials.RequestInfo{Method: method, AuthInfo: peerOf(c.conn).AuthInfo})
 	audience := url.URL{Scheme: "https", Host: strings.TrimSuffix(c.client.addr, ":443"), Path: path.Dir(method)}

@@ -30,6 +30,7 @@ import (
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/endpoint/rpc"
 	"github.com/weft/weft/endpoint/weftgrpc"
+	"github.com/weft/weft/internal/certtest"
 )
 
 // startWith is start for what only weft has.
@@ -155,6 +156,17 @@ func TestAHandlerSeesItsCallersCertificate(t *testing.T) {
 			require.NoError(r, do(0, grpc.Peer(&server)))
 			check(&server)
 		}
+	})
+}
+
+func TestSecureCredentialsPassWithTLS(t *testing.T) {
+	onWeft(t, func(r *rig) {
+		r.startWith(endpoint.Config{TLS: certtest.Config("node")}, handling(func(ctx context.Context) error {
+			caller, _ := peer.FromContext(ctx)
+			assert.Len(r, metadata.ValueFromIncomingContext(ctx, "authorization"), 1)
+			return credentials.CheckSecurityLevel(caller.AuthInfo, credentials.PrivacyAndIntegrity)
+		}))
+		assert.NoError(r, r.call(1, grpc.PerRPCCredentials(token{secure: true})))
 	})
 }
 

@@ -93,5 +93,8 @@ func operationsAllocateNothing(t *Test) {
 	if harness.Instrumented {
 		t.T.Skip("instrumentation allocates")
 	}
+	if t.Variant.TLS {
+		t.T.Skip("crypto/tls allocates whenever it reads")
+	}
 	countAllocations.On(t.Spawn(harness.Process{Fresh: true}), None{})
 }

@@ -299,5 +299,8 @@ func callsAllocateLittle(t *Test) {
 	if harness.Instrumented {
 		t.T.Skip("this build allocates more")
 	}
+	if t.Variant.TLS {
+		t.T.Skip("crypto/tls allocates whenever it reads")
+	}
 	countCallAllocations.On(t.Spawn(harness.Process{Fresh: true}), None{})
 }

@@ -14,7 +14,10 @@ import (
 	"github.com/weft/weft/test/internal/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m.Run) }
+func TestMain(m *testing.M) {
+	harness.HostTestsRunOnTLS = true
+	harness.Main(m.Run)
+}
 
 type (
 	Test    = harness.Test

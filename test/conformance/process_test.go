@@ -146,6 +146,7 @@ var openWithoutLibraries = harness.NewStep(func(s *Side) {
 
 // worksWithoutLibraries hides each behind an empty file, at which the loader gives up.
 func worksWithoutLibraries(t *Test) {
+	t.Variant.TLS = false // with which no library is looked for
 	folder := t.T.TempDir()
 	for _, library := range []string{"libfabric.so.1", "libibverbs.so.1", "librdmacm.so.1"} {
 		require.NoError(t, os.WriteFile(filepath.Join(folder, library), nil, 0o600))

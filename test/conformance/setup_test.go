@@ -69,6 +69,7 @@ const (
 )
 
 func foreignServersAreExplained(t *Test) {
+	t.Variant.TLS = false // as these greetings say
 	t.Open(Config{})
 	for greeting, wants := range map[string][]string{
 		laterGreeting:                     {"version 999", "same release"},

@@ -68,7 +68,7 @@ func (id identity) config(s *Side) endpoint.Config {
 	trusted := x509.NewCertPool()
 	trusted.AddCert(identity{Name: ours, Issuer: ours}.certificate(s).Leaf)
 	config := s.Expand(patient)
-	config.HandshakeTLS = &tls.Config{
+	config.TLS, config.HandshakeTLS = nil, &tls.Config{
 		Certificates: []tls.Certificate{id.certificate(s)}, RootCAs: trusted, ClientCAs: trusted, ClientAuth: tls.RequireAndVerifyClientCert,
 	}
 	return config

@@ -24,9 +24,9 @@ var (
 )
 
 func TestExit(t *testing.T) {
-	exitTests.On(t, harness.HostTransportsAndRails())
-	slowExitTests.On(t, acrossHosts())
-	fullExitTests.On(t, harness.Only("shm", "socket"))
+	exitTests.On(t, harness.AndTLS(harness.HostTransportsAndRails()))
+	slowExitTests.On(t, harness.AndTLS(acrossHosts()))
+	fullExitTests.On(t, harness.AndTLS(harness.Only("shm", "socket")))
 }
 
 func TestRDMAExit(t *testing.T) { harness.OnCards(t, exitLosesNothing) }

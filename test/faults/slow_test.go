@@ -26,11 +26,11 @@ var (
 	pauseTests = harness.NewNetworkTests(timeoutOutlastedByPause, trickleDoesNotHideStoppedPeer)
 )
 
-func TestSlowLinks(t *testing.T) { slowTests.On(t, acrossHosts()) }
+func TestSlowLinks(t *testing.T) { slowTests.On(t, harness.AndTLS(acrossHosts())) }
 
 func TestPauses(t *testing.T) {
 	pauseTests.On(t, harness.HostTransportsAndRails())
-	fullTests.On(t, harness.Only("shm", "socket"))
+	fullTests.On(t, harness.AndTLS(harness.Only("shm", "socket")))
 }
 
 var expectOnEach = harness.NewProc(func(s *Side, sizes []int) {

@@ -2,7 +2,10 @@
 
 package bulk
 
-import "sync/atomic"
+import (
+	"io"
+	"sync/atomic"
+)
 
 // Reading tells the race detector that the caller reads p.
 func Reading([]byte) {}
@@ -12,6 +15,15 @@ func Sending() {}
 
 // Received tells it that what was sent, and has now been received, precedes what this goroutine does next.
 func Received() {}
+
+// Read is r.Read, unseen by the race detector.
+func Read(r io.Reader, p []byte) (int, error) { return r.Read(p) }
+
+// Write is w.Write, likewise.
+func Write(w io.Writer, p []byte) error {
+	_, err := w.Write(p)
+	return err
+}
 
 // Add is atomic.AddUint64 for memory that may fault.
 func Add(word *uint64, delta uint64) uint64 { return atomic.AddUint64(word, delta) }

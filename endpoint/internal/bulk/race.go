@@ -3,7 +3,9 @@
 package bulk
 
 import (
+	"io"
 	"runtime"
+	"sync"
 	"unsafe"
 )
 
@@ -18,6 +20,31 @@ func Sending() { runtime.RaceReleaseMerge(unsafe.Pointer(&links)) }
 
 // Received tells it that what was sent, and has now been received, precedes what this goroutine does next.
 func Received() { runtime.RaceAcquire(unsafe.Pointer(&links)) }
+
+// bounces stand between memory that a peer reaches and code that the race detector watches.
+var bounces = sync.Pool{New: func() any { return new([bounceSize]byte) }}
+
+const bounceSize = 16 << 10
+
+// Read is r.Read, unseen by the race detector.
+func Read(r io.Reader, p []byte) (int, error) {
+	bounce := bounces.Get().(*[bounceSize]byte)
+	defer bounces.Put(bounce)
+	n, err := r.Read(bounce[:min(len(p), bounceSize)])
+	return Copy(p, bounce[:n]), err
+}
+
+// Write is w.Write, likewise.
+func Write(w io.Writer, p []byte) (err error) {
+	bounce := bounces.Get().(*[bounceSize]byte)
+	defer bounces.Put(bounce)
+	for len(p) > 0 && err == nil {
+		n := Copy(bounce[:], p)
+		_, err = w.Write(bounce[:n])
+		p = p[n:]
+	}
+	return err
+}
 
 // Add is atomic.AddUint64 for memory that may fault. The race detector's own would fault in C, which is fatal.
 func Add(word *uint64, delta uint64) uint64

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/weft/weft/endpoint/internal/secure"
 	"github.com/weft/weft/internal/registry"
 	"github.com/weft/weft/internal/sysinfo"
 	"github.com/weft/weft/mr"
@@ -74,12 +75,14 @@ type Transport interface {
 	Close() error
 }
 
-// Route describes the TCP connection that carries a handshake.
+// Route describes the connection that carries a handshake.
 type Route struct {
 	Local, Peer netip.Addr
 	// Confined is set on a listener that is bound to one address. Devices that the user
 	// did not name must then open no port on any other.
 	Confined bool
+	// Network names the kind of a connection that is not TCP, such as "unix". Its route is confined to loopback.
+	Network string
 }
 
 // A Device is one end of a possible rail. Its methods are safe from any goroutine.
@@ -160,6 +163,7 @@ type Setup struct {
 	Route  Route
 	Peer   Info            // the device at the other end
 	Table  *registry.Table // this endpoint's regions
+	TLS    secure.Policy   // at level Everything, only devices that heed it are used
 }
 
 // Pending is one half of a link that is not yet connected.
@@ -176,8 +180,8 @@ type Pending interface {
 // An Adopter is a Device that can make a link of the handshake's own connection, and so
 // works wherever the handshake does.
 type Adopter interface {
-	// Adopt takes over conn, even if it fails.
-	Adopt(conn *net.TCPConn) (Link, error)
+	// Adopt takes over conn, even if it fails. If there is a session on conn, all bytes go through that.
+	Adopt(conn net.Conn, session *secure.Session) (Link, error)
 }
 
 // A Registering transport has devices that pin memory.

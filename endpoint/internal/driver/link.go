@@ -108,6 +108,12 @@ type Retractor interface {
 	Partial() []byte
 }
 
+// A Stager is a [Retractor] that may copy a frame before that leaves.
+type Stager interface {
+	// Staged reports whether that byte of a pending frame can no longer be changed, and yet has not left.
+	Staged(b *byte) bool
+}
+
 // A Finisher is a link that can take a few more bytes although it is full.
 type Finisher interface {
 	// MakeLastRoom comes before the small frame that ends the connection or its stream.

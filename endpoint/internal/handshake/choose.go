@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/rail"
+	"github.com/weft/weft/endpoint/internal/secure"
 )
 
 // ErrNoPath reports that no allowed transport works, here or between two peers.
@@ -165,10 +167,14 @@ func (h *handshake) attempt(ctx context.Context, secret driver.Secret, devices [
 		peers = append(peers, r.Peer)
 	}
 	device := rail.Bundle(devices, peers)
+	setup := driver.Setup{Dialer: h.Dialer, Secret: secret, Route: h.route, Peer: peers[0], Table: h.Table, TLS: h.TLS}
 	if adopter, ok := device.(driver.Adopter); ok && device.Info().Adopts && peers[0].Adopts {
+		if h.mine.TakesFlows && h.theirs.TakesFlows {
+			h.result.Flows, h.result.FlowSetup = h.flowsLike(device, adopter), setup
+		}
 		return "", h.handOver(adopter)
 	}
-	return h.prepare(ctx, device, driver.Setup{Dialer: h.Dialer, Secret: secret, Route: h.route, Peer: peers[0], Table: h.Table})
+	return h.prepare(ctx, device, setup)
 }
 
 // prepare swaps the addresses of the link's two halves, and goes on to connect them.
@@ -246,6 +252,8 @@ func (h *handshake) connect(ctx context.Context, half driver.Pending, address []
 		if standalone {
 			h.result.Control = nil
 			_ = h.raw.Close() // each side has read all that the other sent
+		} else if tcp, ok := h.raw.(*net.TCPConn); ok {
+			_ = tcp.SetKeepAlive(false) // its path may fail while the link lives on
 		}
 	} else if connectErr == nil {
 		err = errors.Join(err, link.Close())
@@ -255,12 +263,14 @@ func (h *handshake) connect(ctx context.Context, half driver.Pending, address []
 
 // handOver gives the connection to the link.
 func (h *handshake) handOver(adopter driver.Adopter) error {
-	if h.TLS != nil {
+	session := h.session
+	if h.TLS.Level == secure.Handshake {
 		if err := h.leaveTLS(); err != nil {
 			return unexpected(err)
 		}
+		session = nil
 	}
-	link, err := adopter.Adopt(h.raw)
+	link, err := adopter.Adopt(h.raw, session)
 	if err == nil {
 		h.result.Link = link
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/secure"
 	"github.com/weft/weft/endpoint/internal/socket"
 	"github.com/weft/weft/internal/registry"
 )
@@ -25,12 +26,12 @@ func TestPreambleNamesTheMismatch(t *testing.T) {
 		"weft\x02\x00\x00\r\n": "version 2",
 		"weft\x04\x00\x01\r\n": "HandshakeTLS",
 	} {
-		err := readPreamble(strings.NewReader(sent), nil, false)
+		err := readPreamble(strings.NewReader(sent), nil, secure.None)
 		require.ErrorIs(t, err, ErrIncompatible)
 		require.ErrorContains(t, err, want)
 	}
-	require.ErrorIs(t, readPreamble(strings.NewReader("we"), nil, false), io.ErrUnexpectedEOF)
-	require.NoError(t, readPreamble(bytes.NewReader(appendPreamble(nil, true)), nil, true))
+	require.ErrorIs(t, readPreamble(strings.NewReader("we"), nil, secure.None), io.ErrUnexpectedEOF)
+	require.NoError(t, readPreamble(bytes.NewReader(appendPreamble(nil, secure.Handshake)), nil, secure.Handshake))
 }
 
 func listen(t testing.TB) *net.TCPListener {
@@ -54,7 +55,7 @@ func connected(t *testing.T) (near, far *net.TCPConn) {
 type fake struct {
 	info    driver.Info
 	fault   error // of Prepare
-	adopted *net.TCPConn
+	adopted net.Conn
 }
 
 // mute is a link on which any call but Close panics.
@@ -69,7 +70,7 @@ func (f *fake) Address() []byte                                      { return ni
 func (f *fake) Connect(context.Context, []byte) (driver.Link, error) { return mute{}, nil }
 func (f *fake) Close() error                                         { return nil }
 
-func (f *fake) Adopt(conn *net.TCPConn) (driver.Link, error) {
+func (f *fake) Adopt(conn net.Conn, _ *secure.Session) (driver.Link, error) {
 	f.adopted = conn
 	return mute{}, nil
 }
@@ -107,7 +108,7 @@ func TestLaterReleasesAreUnderstoodInOneRoundTrip(t *testing.T) {
 	)
 	for _, dialer := range []bool{false, true} {
 		raw, peer := connected(t)
-		_, err := peer.Write(slices.Concat(binary.LittleEndian.AppendUint32(appendPreamble(nil, false), uint32(len(body))), body, []byte(linkBytes)))
+		_, err := peer.Write(slices.Concat(binary.LittleEndian.AppendUint32(appendPreamble(nil, secure.None), uint32(len(body))), body, []byte(linkBytes)))
 		require.NoError(t, errors.Join(err, peer.CloseWrite()))
 
 		config := sideWith(adopting("socket"))
@@ -122,7 +123,7 @@ func TestLaterReleasesAreUnderstoodInOneRoundTrip(t *testing.T) {
 		require.NoError(t, errors.Join(err, raw.Close()))
 		require.Equal(t, linkBytes, string(left))
 
-		require.NoError(t, readPreamble(peer, nil, false))
+		require.NoError(t, readPreamble(peer, nil, secure.None))
 		_, err = readMessage(peer, nil)
 		require.NoError(t, err)
 		left, err = io.ReadAll(peer)
@@ -188,14 +189,14 @@ func FuzzListener(f *testing.F) {
 	require.NoError(f, err)
 	defer func() { require.NoError(f, transport.Close()) }()
 	for _, adopts := range []bool{true, false} {
-		script := appendPreamble(nil, false)
+		script := appendPreamble(nil, secure.None)
 		offers := []offer{{"socket", []driver.Info{{Dialect: "socket", Adopts: adopts}}}}
 		for _, m := range []message{{hello: hello{Owner: 1, Offers: offers}}, {}, {Problem: "no"}} {
 			script = appendMessage(script, &m)
 		}
 		f.Add(script)
 	}
-	f.Add(append(appendPreamble(nil, false), 0xff, 0xff, 0xff, 0xff))
+	f.Add(append(appendPreamble(nil, secure.None), 0xff, 0xff, 0xff, 0xff))
 
 	f.Fuzz(func(t *testing.T, script []byte) {
 		dialer, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
@@ -216,7 +217,7 @@ func FuzzListener(f *testing.F) {
 			require.NotErrorIs(t, err, io.EOF)
 			return
 		}
-		require.True(t, bytes.HasPrefix(script, appendPreamble(nil, false)))
+		require.True(t, bytes.HasPrefix(script, appendPreamble(nil, secure.None)))
 		require.NoError(t, result.Link.Close())
 	})
 }

@@ -27,6 +27,7 @@ type message struct {
 	hello // in the first one only
 
 	Address []byte
+	Ticket  []byte // in place of a greeting, from a connection that joins another: see flows.go
 	Problem string // why this side cannot go on
 }
 
@@ -35,6 +36,8 @@ type hello struct {
 	Nonce       []byte
 	Stream      bool
 	RequireRDMA bool
+	Encrypts    bool // as the preamble says, which anybody on the path can change
+	TakesFlows  bool
 	Offers      []offer
 }
 
@@ -70,6 +73,9 @@ const (
 	tagOnRoute     tag = 19
 	tagSpare       tag = 20
 	tagDown        tag = 21
+	tagEncrypts    tag = 22
+	tagTakesFlows  tag = 23
+	tagTicket      tag = 24
 )
 
 func appendField[T string | []byte](b []byte, t tag, value T) []byte {
@@ -107,6 +113,9 @@ func appendMessage(b []byte, m *message) []byte {
 	b = appendOptional(b, tagNonce, m.Nonce)
 	b = appendFlag(b, tagStream, m.Stream)
 	b = appendFlag(b, tagRequireRDMA, m.RequireRDMA)
+	b = appendFlag(b, tagEncrypts, m.Encrypts)
+	b = appendFlag(b, tagTakesFlows, m.TakesFlows)
+	b = appendOptional(b, tagTicket, m.Ticket)
 	for _, o := range m.Offers {
 		b = appendField(b, tagTransport, o.Transport)
 		for i := range o.Devices {
@@ -205,6 +214,12 @@ func (m *message) set(t tag, value []byte) bool {
 		m.Stream = true
 	case tagRequireRDMA:
 		m.RequireRDMA = true
+	case tagEncrypts:
+		m.Encrypts = true
+	case tagTakesFlows:
+		m.TakesFlows = true
+	case tagTicket:
+		m.Ticket = slices.Clone(value)
 	case tagTransport:
 		m.Offers = append(m.Offers, offer{Transport: text(value)})
 	case tagDevice, tagDetail, tagDialect, tagAddr, tagSpeed, tagNUMA, tagNative, tagAdopts, tagSlot, tagSubnet, tagOnRoute, tagSpare, tagDown:

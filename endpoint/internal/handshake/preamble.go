@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/weft/weft/endpoint/internal/secure"
 )
 
 // protocolVersion is that of the handshake, the records and the drivers' framing together.
@@ -23,16 +25,13 @@ const (
 	preambleSize = len(magic) + 2 + 1 + len(lineEnd)
 )
 
-func appendPreamble(b []byte, secure bool) []byte {
+func appendPreamble(b []byte, level secure.Level) []byte {
 	b = binary.LittleEndian.AppendUint16(append(b, magic...), protocolVersion)
-	if secure {
-		return append(append(b, 1), lineEnd...)
-	}
-	return append(append(b, 0), lineEnd...)
+	return append(append(b, byte(level)), lineEnd...)
 }
 
 // readPreamble stops at the first byte that cannot be weft's. It reads into scratch.
-func readPreamble(r io.Reader, scratch []byte, secure bool) error {
+func readPreamble(r io.Reader, scratch []byte, level secure.Level) error {
 	got := slices.Grow(scratch[:0], preambleSize)
 	for len(got) < preambleSize {
 		n, err := r.Read(got[len(got):preambleSize])
@@ -46,10 +45,14 @@ func readPreamble(r io.Reader, scratch []byte, secure bool) error {
 	switch version := binary.LittleEndian.Uint16(got[len(magic):]); {
 	case version != protocolVersion:
 		return fmt.Errorf("%w: it speaks version %d of the protocol and this side version %d: run the same release of weft on both", ErrIncompatible, version, protocolVersion)
-	case !bytes.Equal(got, appendPreamble(make([]byte, 0, preambleSize), secure)):
-		return fmt.Errorf("%w: only one side uses TLS: set Config.HandshakeTLS on both or on neither", ErrIncompatible)
+	case !bytes.Equal(got, appendPreamble(make([]byte, 0, preambleSize), level)):
+		return levelsDiffer(level, secure.Level(got[len(magic)+2]))
 	}
 	return nil
+}
+
+func levelsDiffer(mine, theirs secure.Level) error {
+	return fmt.Errorf("%w: this side has %v and the peer %v: use the same setting on both", ErrIncompatible, mine, theirs)
 }
 
 // unexpected keeps the end of the connection from being taken for an orderly io.EOF.

@@ -290,10 +290,16 @@ func (c *Conn) withdrawSends(o *Op, failed bool) bool {
 	case failed || !o.mayRetract() || c.retract(o.last):
 		o.inLeaving.Unlink()
 		return true
-	case o.last.seal != nil: // it has left, though the rest of its frame has not: see readPartial
+	case o.last.seal != nil && !c.staged(o.last.seal): // it has left, though the rest of its frame has not: see readPartial
 		o.inLeaving.Unlink()
 	}
 	return failed
+}
+
+// staged reports whether a seal that can no longer be cleared still depends on this process.
+func (c *Conn) staged(seal *byte) bool {
+	link, ok := c.link.(driver.Stager)
+	return ok && link.Staged(seal)
 }
 
 // retract makes a pending message void, unless its seal has left.

@@ -1,33 +1,18 @@
-//go:build linux || darwin
-
 package socket
 
 import (
-	"fmt"
-	"io"
 	"net"
-	"os"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/secure"
 	"github.com/weft/weft/endpoint/internal/waker"
 )
 
-// errUnsupported is nil on the systems that have a link.
-var errUnsupported error
-
-const (
-	// readAhead is how far past the current frame a read goes.
-	readAhead = 16 << 10
-	// No socket is full with smallBuffer, and by default none may be set to more than maxSetBuffer.
-	smallBuffer, maxSetBuffer = 4 << 10, 400 << 10
-	// packetCost is what the kernel counts for a packet beside its bytes.
-	packetCost = 1 << 10
-)
+// readAhead is how far past the current frame a read goes.
+const readAhead = 16 << 10
 
 type link struct {
-	socket   waker.Socket
+	carrier  carrier
 	spool    spool
 	inlet    inlet
 	status   driver.Status
@@ -40,15 +25,20 @@ type link struct {
 	cramped  bool // a Takes since then found it nearly full
 	room     int  // what the kernel is sure to take still
 
-	received, written, delivered uint64
+	written uint64 // bytes of the spool
 }
 
-func newLink(conn *net.TCPConn) (driver.Link, error) {
-	l := &link{drained: true, room: smallBuffer} // arming it for the first time shows what is there
-	if err := l.socket.Adopt(conn); err != nil {
-		return nil, fmt.Errorf("take over a socket: %w", err)
+// newLink takes over conn, even if it fails. If there is a session on conn, all bytes go through that.
+func newLink(conn net.Conn, session *secure.Session) (driver.Link, error) {
+	c, err := carrierOf(conn)
+	if err != nil {
+		return nil, err
 	}
-	return l, nil
+	if session != nil {
+		c = newCipher(c, session)
+	}
+	_, bare := c.(*descriptor) // arming it for the first time shows what is there
+	return &link{carrier: c, drained: bare, room: smallBuffer}, nil
 }
 
 func (l *link) Limits() driver.Limits { return limits }
@@ -63,15 +53,16 @@ func (l *link) Reserve(least int) []byte {
 }
 
 func (l *link) Commit(size int, tail driver.Buffer) {
+	before := l.spool.total
 	l.spool.Commit(size, tail)
-	l.room = max(l.room-size-tail.Len()-packetCost, 0)
+	l.room = max(l.room-int(l.spool.total-before)-packetCost, 0)
 }
 
 // Takes asks the kernel only when what it last said has been used up.
 func (l *link) Takes(size int) int {
 	if l.room < size {
 		if l.room = 0; l.Flush() {
-			l.room = sendRoom(l.socket.FD)
+			l.room = l.carrier.room()
 		}
 	}
 	l.cramped = l.room == 0
@@ -83,32 +74,19 @@ func (l *link) Pending() int { return l.spool.frames }
 func (l *link) Flush() bool {
 	parts := &l.spool.parts
 	for parts.Len() > 0 && !l.full && l.writeErr == nil {
-		var vector [maxParts][]byte
-		size := 0
-		for i := range parts.Len() {
-			vector[i] = parts.At(i).bytes
-			size += len(vector[i])
-		}
-		n, errno := write(l.socket.FD, vector[:parts.Len()])
-		switch errno {
-		case 0:
+		var n int
+		if n, l.full, l.writeErr = l.carrier.write(parts); n > 0 {
 			tails := l.spool.Sent(n)
 			l.status.TailsSent += tails
 			l.status.Moved = l.status.Moved || tails > 0
 			l.written += uint64(n)
-			l.full = n < size && !parts.At(0).lent // a tail may have faulted instead, and then no event follows
-		case unix.EAGAIN:
-			l.full = true
-		case unix.EINTR:
-		default:
-			l.writeErr = os.NewSyscallError("write", errno)
 		}
 	}
 	return parts.Len() == 0
 }
 
 func (l *link) Poll() driver.Status {
-	l.socket.Clear()
+	l.carrier.clear()
 	written := l.written
 	l.full, l.drained, l.doubtful, l.cramped = false, false, false, false
 	if l.Flush() && l.refused {
@@ -126,20 +104,12 @@ func (l *link) Poll() driver.Status {
 
 func (l *link) read() {
 	tail, own := l.inlet.Rooms(readAhead)
-	n, errno := read(l.socket.FD, tail, own)
-	switch {
-	case errno == unix.EAGAIN:
-		l.drained, l.status.Err = true, l.writeErr
-	case errno == unix.EINTR:
-	case errno != 0:
-		l.status.Err = os.NewSyscallError("read", errno)
-	case n == 0:
-		l.status.Err = io.EOF
-	default:
+	n, drained, err := l.carrier.read(tail, own)
+	if l.drained, l.status.Err = drained, err; n > 0 {
 		l.inlet.Filled(n)
-		l.received += uint64(n)
-		l.drained, l.status.Moved = n < len(tail)+len(own), true
-		l.doubtful = n < len(tail)
+		l.status.Moved, l.doubtful = true, n < len(tail)
+	} else if drained && err == nil {
+		l.status.Err = l.writeErr
 	}
 }
 
@@ -156,13 +126,14 @@ func (l *link) Arm(w *waker.Waker) (quiet bool) {
 		interest |= waker.Writable
 	}
 	l.inlet.Rest()
-	quiet, l.status.Err = l.socket.Arm(w, interest)
+	quiet, l.status.Err = l.carrier.arm(w, interest)
 	return quiet
 }
 
 func (l *link) Rest() {
 	l.inlet.Rest()
 	l.spool.parts.Shrink()
+	l.carrier.rest()
 }
 
 func (l *link) ReclaimTails() {
@@ -172,31 +143,26 @@ func (l *link) ReclaimTails() {
 
 func (l *link) MoveTail(to driver.Buffer) { l.inlet.MoveTail(to) }
 
-func (l *link) Unsent(b *byte) bool { return l.spool.Holds(b) }
+func (l *link) Unsent(b *byte) bool { return l.spool.Offset(b) >= l.carrier.staged() }
+
+func (l *link) Staged(b *byte) bool { return l.spool.Offset(b) >= 0 && !l.Unsent(b) }
 
 func (l *link) Partial() []byte { return l.inlet.Partial() }
 
-// MakeLastRoom lets the kernel's buffer grow. Where it is at its limit, the last packet in it mostly has room.
 func (l *link) MakeLastRoom() {
-	if l.written > smallBuffer {
-		if size, err := unix.GetsockoptInt(l.socket.FD, unix.SOL_SOCKET, unix.SO_SNDBUF); err == nil && size < maxSetBuffer {
-			_ = unix.SetsockoptInt(l.socket.FD, unix.SOL_SOCKET, unix.SO_SNDBUF, size) // which the kernel doubles
-		}
-	}
+	l.carrier.makeLastRoom()
 	l.full = false
 }
 
 func (l *link) Meter() driver.Meter {
-	if l.delivered != l.written {
-		if held, err := unacknowledged(l.socket.FD); err == nil {
-			l.delivered = l.written - min(uint64(held), l.written)
-		}
-	}
-	return driver.Meter{Received: l.received, Sent: l.spool.total, Delivered: l.delivered}
+	received, written, delivered := l.carrier.meter()
+	return driver.Meter{Received: received, Sent: written + l.spool.total - l.written, Delivered: delivered}
 }
+
+func (l *link) Sound() driver.Sounding { return l.carrier.sound() }
 
 func (l *link) Close() error {
 	l.inlet.Drop()
 	l.spool.Drop()
-	return l.socket.Close()
+	return l.carrier.close()
 }

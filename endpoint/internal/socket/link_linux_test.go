@@ -32,7 +32,7 @@ func TestRoomThatNobodyWantsAnyMoreWakesNobody(t *testing.T) {
 	set, err := waker.NewSet()
 	require.NoError(t, err)
 	defer set.Close()
-	made, err := newLink(near.(*net.TCPConn))
+	made, err := newLink(near, nil)
 	require.NoError(t, err)
 	l := made.(*link)
 	defer func() { require.NoError(t, l.Close()) }()

@@ -24,5 +24,3 @@ func sound(fd int) driver.Sounding {
 		In:        int(min(info.Rcv_space, math.MaxInt32)),
 	}
 }
-
-func (l *link) Sound() driver.Sounding { return sound(l.socket.FD) }

@@ -132,13 +132,14 @@ func (s *spool) Reclaim() {
 	}
 }
 
-// Holds reports whether b is among the unsent bytes.
-func (s *spool) Holds(b *byte) bool {
+// Offset returns how many unsent bytes come before b, or -1 if it is not among them.
+func (s *spool) Offset(b *byte) (before int) {
 	for i := range s.parts.Len() {
 		bytes := s.parts.At(i).bytes
-		if uintptr(unsafe.Pointer(b))-uintptr(unsafe.Pointer(unsafe.SliceData(bytes))) < uintptr(len(bytes)) {
-			return true
+		if within := uintptr(unsafe.Pointer(b)) - uintptr(unsafe.Pointer(unsafe.SliceData(bytes))); within < uintptr(len(bytes)) {
+			return before + int(within)
 		}
+		before += len(bytes)
 	}
-	return false
+	return -1
 }

@@ -67,7 +67,7 @@ func (s *Side) Spawn(how Process) *Peer {
 	p.end = sync.OnceFunc(func() { p.endPart(reusable) })
 	s.Cleanup(p.end)
 	if how.Transport == "" {
-		how.Transport = s.Transport
+		how.Transport = s.Transport + s.Variant.suffix()
 	}
 	require.NoError(s, p.await(p.client.Go("Peer.Begin", how.Transport, &None{}, nil)))
 	return p

@@ -92,6 +92,10 @@ func enter(run func() int, namespaces uintptr) {
 		fmt.Fprintf(os.Stderr, "WEFT_TRANSPORTS is %q: choose among shm, ofi/tcp, %s, socket, verbs and ofi/verbs\n", wantedTransports(), Datagrams)
 		os.Exit(2)
 	}
+	if rest, _ := splitVariant(os.Getenv("WEFT_SOCKET")); rest != "" {
+		fmt.Fprintf(os.Stderr, "WEFT_SOCKET is %q: choose among %s, %s and %s\n", os.Getenv("WEFT_SOCKET"), TLS, Wrapped, Wrapped+TLS)
+		os.Exit(2)
+	}
 	_ = os.Setenv("FI_OFI_RXM_MSG_RX_SIZE", "128") // or each connection on Datagrams clears 50 MiB more
 	isolate(namespaces)
 	if parallel := flag.Lookup("test.parallel"); parallel != nil { // many tests mostly wait
@@ -121,7 +125,13 @@ func (t *Test) Logf(format string, args ...any) {
 }
 
 // OnHost runs the tests side by side, each once for every transport that needs no card.
-func OnHost(t *testing.T, tests ...func(*Test)) { On(t, HostTransports(), tests...) }
+func OnHost(t *testing.T, tests ...func(*Test)) {
+	transports := HostTransports()
+	if HostTestsRunOnTLS {
+		transports = AndTLS(transports)
+	}
+	On(t, transports, tests...)
+}
 
 // OnCards is OnHost for the transports on the card at WEFT_RDMA_ADDR.
 func OnCards(t *testing.T, tests ...func(*Test)) {
@@ -147,7 +157,7 @@ func nameOf(test func(*Test)) string {
 }
 
 func each(t *testing.T, name string, transports []string, test func(*Test)) {
-	for _, transport := range transports {
+	for _, transport := range withChosenVariant(transports) {
 		t.Run(name+"/"+strings.ReplaceAll(transport, "/", "-"), func(t *testing.T) {
 			t.Parallel()
 			test(&Test{T: t, Side: Begin(t, transport)})
@@ -182,7 +192,7 @@ func Begin(t testing.TB, transport string) *Side {
 }
 
 func probe(transport string) error {
-	if transport == Rails {
+	if transport, _ = splitVariant(transport); transport == Rails {
 		transport = "socket"
 	}
 	err, known := running.works[transport]

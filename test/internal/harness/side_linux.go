@@ -38,6 +38,7 @@ type Side struct {
 
 type state struct {
 	Transport string
+	Variant   Variant
 	Host      string          // the address to listen on
 	Ctx       context.Context // ends with the test, or after Patience
 
@@ -56,8 +57,8 @@ type state struct {
 func newSide(ctx context.Context, t TB, transport string) *Side {
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	t.Cleanup(cancel)
-	s := &Side{t, &state{Transport: transport, Host: "127.0.0.1", Ctx: ctx}}
-	if IsCard(transport) {
+	s := &Side{t, &state{Host: "127.0.0.1", Ctx: ctx}}
+	if s.Transport, s.Variant = splitVariant(transport); IsCard(transport) {
 		s.Host = os.Getenv("WEFT_RDMA_ADDR")
 	}
 	return s
@@ -90,10 +91,10 @@ func (s *Side) Expand(c Config) endpoint.Config {
 	if slices.Equal(c.Transports, []string{Rails}) {
 		c.Transports, c.Devices = []string{"socket"}, railDevices
 	}
-	return endpoint.Config{
+	return s.Variant.apply(endpoint.Config{
 		Transports: c.Transports, Devices: c.Devices, RequireRDMA: c.RequireRDMA,
 		PeerTimeout: c.PeerTimeout, MaxSpin: c.MaxSpin, EarlyBytes: c.EarlyBytes, DisableMapping: c.DisableMapping,
-	}
+	})
 }
 
 // Open opens an endpoint.
@@ -116,7 +117,7 @@ func (s *Side) OpenWith(c endpoint.Config) *endpoint.Endpoint {
 // Listen listens on Host, and returns the address.
 func (s *Side) Listen() string {
 	s.Helper()
-	l, err := s.Endpoint.Listen(net.JoinHostPort(s.Host, "0"))
+	l, err := s.Variant.listen(s.Endpoint, net.JoinHostPort(s.Host, "0"))
 	require.NoError(s, err)
 	s.Listener = l
 	return l.Addr().String()

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-
-	"github.com/weft/weft/endpoint/internal/driver"
 )
 
 var errUnsupported = fmt.Errorf("%w: it runs on Linux and macOS", errors.ErrUnsupported)
 
-func newLink(conn *net.TCPConn) (driver.Link, error) {
+func newDescriptor(conn *net.TCPConn) (carrier, error) {
 	return nil, errors.Join(errUnsupported, conn.Close())
 }
+
+func unacknowledged(int) (int, error) { return 0, errUnsupported }

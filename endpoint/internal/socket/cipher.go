@@ -1,0 +1,156 @@
+package socket
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/weft/weft/endpoint/internal/bulk"
+	"github.com/weft/weft/endpoint/internal/ring"
+	"github.com/weft/weft/endpoint/internal/secure"
+)
+
+// cipherBatch is how much is encrypted for one system call.
+const cipherBatch = 256<<10 + packetCost
+
+// A cipher is the carrier that passes both streams through crypto/tls, on the caller's goroutine.
+//
+// A record cannot be taken back, since each depends on those before it. So a cipher encrypts only what
+// the carrier below is sure to take at once, and all else waits in the spool, where cancelling can still void it.
+type cipher struct {
+	carrier // the one below
+	session *secure.Session
+	records records
+
+	sealed  int             // bytes on offer that are in records.out
+	written int             // bytes of records.out that have left
+	unsent  ring.Ring[part] // the rest of it, as the carrier below takes it
+	sure    int             // what that is sure to take still
+
+	dry     bool  // the session has nothing more to give until records come
+	drained bool  // and so has the carrier below, since clear
+	readErr error // of that carrier; it follows the records that came with it
+}
+
+func newCipher(below carrier, session *secure.Session) *cipher {
+	c := &cipher{carrier: below, session: session, sure: smallBuffer}
+	c.unsent.Push(part{})
+	session.Divert(&c.records)
+	return c
+}
+
+func (c *cipher) write(parts *ring.Ring[part]) (n int, full bool, err error) {
+	if c.sealed == 0 {
+		if err := c.seal(parts); err != nil || c.sealed == 0 {
+			return 0, true, err
+		}
+	}
+	for !full && err == nil {
+		c.unsent.At(0).bytes = c.records.out[c.written:]
+		n, full, err = c.carrier.write(&c.unsent)
+		if c.written += n; c.written == len(c.records.out) {
+			c.records.dropOut()
+			n, c.sealed, c.written = c.sealed, 0, 0
+			return n, full, err
+		}
+	}
+	return 0, full, err
+}
+
+// seal encrypts the oldest bytes of parts, as far as there is room.
+func (c *cipher) seal(parts *ring.Ring[part]) (err error) {
+	offered := 0
+	for i := range parts.Len() {
+		offered += len(parts.At(i).bytes)
+	}
+	size := min(offered, cipherBatch)
+	if c.sure < size && c.room() == 0 {
+		return nil
+	}
+	if size > c.sure+packetCost { // less is the head of a frame that was cut to fit
+		size = c.sure
+	}
+	if c.sure = max(c.sure-size, 0); size == offered {
+		c.sure = max(c.sure-packetCost, 0)
+	}
+	fault := bulk.SurviveFaults(func() {
+		for i := 0; c.sealed < size && err == nil; i++ {
+			bytes := parts.At(i).bytes
+			bytes = bytes[:min(len(bytes), size-c.sealed)]
+			err = bulk.Write(c.session, bytes)
+			c.sealed += len(bytes)
+		}
+	})
+	return cmp.Or(fault, tlsError(err))
+}
+
+func tlsError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("TLS: %w", err)
+}
+
+func (c *cipher) staged() int { return c.sealed }
+
+func (c *cipher) room() int {
+	c.sure = max(c.sure, c.carrier.room())
+	return c.sure
+}
+
+func (c *cipher) makeLastRoom() {
+	c.carrier.makeLastRoom()
+	c.sure = max(c.sure, packetCost)
+}
+
+func (c *cipher) read(first, second []byte) (n int, drained bool, err error) {
+	if c.dry {
+		if err := c.fetch(); c.dry {
+			return 0, c.drained, err
+		}
+	}
+	fault := bulk.SurviveFaults(func() {
+		if n, err = c.open(first); n == len(first) && err == nil {
+			more := 0
+			more, err = c.open(second)
+			n += more
+		}
+	})
+	return n, c.dry && c.drained, cmp.Or(fault, err)
+}
+
+// open decrypts into p until that is full or no whole record is left.
+func (c *cipher) open(p []byte) (n int, err error) {
+	for n < len(p) && !c.dry {
+		more, err := bulk.Read(c.session, p[n:])
+		n += more
+		if c.dry = err == error(errNoRecords); err != nil && !c.dry { // tls passes it on as it is
+			return n, tlsError(err)
+		}
+	}
+	return n, nil
+}
+
+// fetch reads records for a dry session. It is not left to the session to ask, since that allocates.
+func (c *cipher) fetch() error {
+	if c.drained || c.readErr != nil {
+		return c.readErr
+	}
+	memory := recordBuffers.Get().(*[recordsSize]byte)
+	n, drained, err := c.carrier.read(nil, memory[:])
+	c.dry, c.drained, c.readErr = n == 0, drained && err == nil, err
+	if c.records.inMemory, c.records.in = memory, memory[:n]; n == 0 {
+		c.records.dropIn()
+	}
+	return err
+}
+
+func (c *cipher) clear() {
+	c.drained = false
+	c.carrier.clear()
+}
+
+func (c *cipher) close() error {
+	c.records.dropIn()
+	c.records.dropOut()
+	return c.carrier.close()
+}
