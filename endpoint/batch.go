@@ -2,7 +2,6 @@ package endpoint
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/weft/weft/endpoint/internal/progress"
 	"github.com/weft/weft/endpoint/internal/protocol"
@@ -62,24 +61,9 @@ func (b *Batch) GetPages(dst mr.Span, dstPages []int, src mr.Remote, srcPages []
 }
 
 func (b *Batch) pages(kind wire.Kind, remote mr.Remote, remotePages []int, local mr.Span, localPages []int, pageSize int) {
-	list := b.batch.Edit()
-	if list == nil {
-		return
-	}
-	defer b.batch.Edited()
-	if pageSize <= 0 || len(remotePages) != len(localPages) {
-		list.Reject(kind, fmt.Errorf("%d local and %d remote pages of %d bytes: the lists must be equally long, and the size positive",
-			len(localPages), len(remotePages), pageSize))
-		return
-	}
-	remoteCount, localCount := remote.Len()/pageSize, local.Length/pageSize
-	for i, there := range remotePages {
-		if here := localPages[i]; here < 0 || here >= localCount || there < 0 || there >= remoteCount {
-			list.Reject(kind, fmt.Errorf("%w: local page %d of %d, remote page %d of %d", mr.ErrAccess, here, localCount, there, remoteCount))
-		} else {
-			page := remote.Slice(there*pageSize, pageSize)
-			list.Transfer(kind, &page, &protocol.Local{Span: local.Slice(here*pageSize, pageSize), IsSpan: true})
-		}
+	if list := b.batch.Edit(); list != nil {
+		list.Pages(kind, &remote, remotePages, local, localPages, pageSize)
+		b.batch.Edited()
 	}
 }
 

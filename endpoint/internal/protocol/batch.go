@@ -107,10 +107,42 @@ func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l *Local) {
 	if err == nil {
 		err = accessErr
 	}
-	if !b.admit(CounterOf(kind), local.Len(), err) {
+	if b.admit(CounterOf(kind), local.Len(), err) {
+		b.addPiece(kind, local, reach, region, offset)
+	}
+}
+
+// Pages adds a put or a get for each i, between page localPages[i] of local and page remotePages[i] of remote.
+func (b *Batch) Pages(kind wire.Kind, remote *mr.Remote, remotePages []int, local mr.Span, localPages []int, pageSize int) {
+	if pageSize <= 0 || len(remotePages) != len(localPages) {
+		b.Reject(kind, fmt.Errorf("%d local and %d remote pages of %d bytes: the lists must be equally long, and the size positive",
+			len(localPages), len(remotePages), pageSize))
 		return
 	}
-	if n := len(b.pieces); n > 0 {
+	if len(localPages) == 0 {
+		return
+	}
+	whole, reach, err := b.buffer(&Local{Span: local, IsSpan: true})
+	region, start, accessErr := b.conn.locate(kind, remote, driver.Buffer{}, remote.Len())
+	checked := err == nil && accessErr == nil && b.conn.config.PeerTable == nil // in one process each page may overlap
+	remoteCount, localCount, counter := remote.Len()/pageSize, local.Length/pageSize, CounterOf(kind)
+	for i, there := range remotePages {
+		switch here := localPages[i]; {
+		case here < 0 || here >= localCount || there < 0 || there >= remoteCount:
+			b.Reject(kind, fmt.Errorf("%w: local page %d of %d, remote page %d of %d", mr.ErrAccess, here, localCount, there, remoteCount))
+		case !checked:
+			page := remote.Slice(there*pageSize, pageSize)
+			b.Transfer(kind, &page, &Local{Span: local.Slice(here*pageSize, pageSize), IsSpan: true})
+		case b.admit(counter, pageSize, nil):
+			b.addPiece(kind, whole.Slice(here*pageSize, pageSize), reach, region, start+there*pageSize)
+		}
+	}
+}
+
+// addPiece adds the operation that was admitted last, to the piece before it if they are neighbours at both ends.
+func (b *Batch) addPiece(kind wire.Kind, local driver.Buffer, reach uintptr, region registry.ID, offset int) {
+	n := len(b.pieces)
+	if n > 0 {
 		last := &b.pieces[n-1]
 		if size := last.local.Len(); last.offset+uint64(size) == uint64(offset) && last.local.Addr()+uintptr(size) == local.Addr() &&
 			last.region == uint64(region) && last.kind == kind && int(last.gate) == len(b.sends) &&
@@ -119,8 +151,9 @@ func (b *Batch) Transfer(kind wire.Kind, remote *mr.Remote, l *Local) {
 			return
 		}
 	}
-	b.reach = reach
-	b.pieces = append(b.pieces, piece{local, uint64(region), uint64(offset), b.count - 1, int32(len(b.sends)), kind})
+	b.reach, b.pieces = reach, slices.Grow(b.pieces, 1)[:n+1]
+	p := &b.pieces[n] // filled in place, as in send
+	p.local, p.region, p.offset, p.index, p.gate, p.kind = local, uint64(region), uint64(offset), b.count-1, int32(len(b.sends)), kind
 }
 
 // Send adds a message.

@@ -3,6 +3,7 @@ package protocol
 import (
 	"maps"
 	"math"
+	"slices"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/list"
@@ -41,9 +42,12 @@ type lease struct {
 	asking, revoked bool
 }
 
+// A flight is a segment that the card has: size bytes of one of op's pieces, from start on.
 type flight struct {
-	segment
-	lease *lease
+	op          *Op
+	lease       *lease
+	start, size int
+	piece       int32
 }
 
 // worthRegistering is the least plain slice that is registered rather than copied.
@@ -187,17 +191,56 @@ func (c *Conn) pruneLeases() {
 	c.lastLease, c.kept = nil, len(c.leases)
 }
 
-func (c *Conn) queueTransfer(seg *segment, l *lease, offset uint64) {
+// minStripe is the least that a large piece is cut into for the sake of several rails.
+const minStripe = 128 << 10
+
+// stripeOf returns the size of the segments of p, which lets even a lone one use all rails.
+func (c *Conn) stripeOf(p *piece) int {
+	if len(c.pinners) <= 1 {
+		return driver.MaxPiece
+	}
+	return min(max(p.local.Len()/len(c.pinners)+1, minStripe), driver.MaxPiece)
+}
+
+// queueTransfer has the card do the next size bytes of o, which lie at offset in the region of l. It fills its
+// records in place, since a copy would wait for the stores that made the original.
+func (c *Conn) queueTransfer(o *Op, l *lease, offset uint64, size int) {
 	id := uint32(len(c.flights))
 	if last := len(c.freeIDs) - 1; last >= 0 {
 		id, c.freeIDs = c.freeIDs[last], c.freeIDs[:last]
 	} else {
 		c.flights = append(c.flights, flight{})
 	}
-	f := &c.flights[id]
-	f.segment, f.lease = *seg, l
+	f, p := &c.flights[id], &o.pieces[o.nextPiece]
+	f.op, f.lease, f.start, f.size, f.piece = o, l, o.issued, size, int32(o.nextPiece)
 	l.flights++
-	c.transfers = append(c.transfers, driver.Transfer{Local: seg.local, Keys: l.keys, Offset: offset, ID: id, Put: seg.kind == wire.Put})
+	c.transfers = slices.Grow(c.transfers, 1)[:len(c.transfers)+1]
+	t := &c.transfers[len(c.transfers)-1]
+	t.Local, t.Keys, t.Offset, t.ID, t.Put = p.local.Slice(o.issued, size), l.keys, offset, id, p.kind == wire.Put
+	c.begun(o, p, size)
+	o.issue(p, size)
+}
+
+// queuePages follows the last segment of a piece with a turn's worth of those that are small and otherwise like
+// it, as the pages of a batch are, and so need none of its checks but that of their range.
+func (c *Conn) queuePages(o *Op, l *lease) {
+	like := &o.pieces[o.nextPiece-1]
+	if like.local.Region == nil {
+		return
+	}
+	most, lane := min(c.window(o.lane), o.lane.bytes+turnSize), o.lane
+	for o.nextPiece < len(o.pieces) && lane.bytes < most && lane.segments < maxSegments {
+		p := &o.pieces[o.nextPiece]
+		size := p.local.Len()
+		if p.region != like.region || p.kind != like.kind || p.local.Region != like.local.Region ||
+			size == 0 || size > minStripe || !inside(p.offset, uint64(size), l.size) {
+			return
+		}
+		if c.yielding > 0 {
+			c.yielding -= size
+		}
+		c.queueTransfer(o, l, p.offset, size)
+	}
 }
 
 func (c *Conn) postTransfers() {
@@ -213,28 +256,32 @@ func (c *Conn) finishTransfers() {
 	c.results = c.oneSided.Finished(c.results[:0])
 	for _, result := range c.results {
 		f := &c.flights[result.ID]
+		o, p := f.op, &f.op.pieces[f.piece]
 		if result.Declined {
 			c.stats.Declined++
-			c.redo(&f.segment)
+			c.redo(&segment{op: o, lane: o.lane, kind: p.kind, piece: f.piece, local: p.local.Slice(f.start, f.size), region: p.region, offset: p.offset + uint64(f.start)})
 		} else {
-			c.countTransfer(&f.segment)
+			c.countTransfer(p, f.size)
 		}
-		c.segmentEnded(&f.segment, f.local.Len())
-		f.lease.flights--
-		c.endLease(f.lease)
-		f.op, f.local, f.lease = nil, driver.Buffer{}, nil
+		c.ended(o.lane, f.size)
+		c.releasePiece(o, p)
+		if f.lease.flights--; f.lease.revoked {
+			c.endLease(f.lease)
+		}
+		f.op, f.lease = nil, nil
 		c.freeIDs = append(c.freeIDs, result.ID)
 	}
 }
 
-func (c *Conn) countTransfer(seg *segment) {
-	size := uint64(seg.local.Len())
-	if seg.kind == wire.Put {
-		c.bytesOut += size
+func (c *Conn) countTransfer(p *piece, size int) {
+	if p.kind == wire.Put {
+		c.bytesOut += uint64(size)
 	} else {
-		c.bytesIn += size
+		c.bytesIn += uint64(size)
 	}
-	c.countDirect(seg.local)
+	if p.local.OnGPU() {
+		c.stats.GPUDirect += uint64(size)
+	}
 }
 
 // redo has the peer's CPU serve a segment that the card declined, or whose source it could not map.

@@ -101,6 +101,9 @@ func (c *Conn) discard(m *message) {
 func (c *Conn) StartRecv(o *Op, want Match, dst driver.Buffer) {
 	o.receiving, o.class, o.tag, o.ignore, o.dst = true, want.Class, want.Tag, want.Ignore, dst
 	c.activate(o)
+	if c.pinning != nil && dst.OnGPU() {
+		c.reachesGPU(dst) // so that it is registered by the time a message comes
+	}
 	c.seek(o)
 }
 

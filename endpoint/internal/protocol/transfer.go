@@ -217,7 +217,10 @@ func (c *Conn) issueSegment(o *Op) bool {
 	}
 	switch {
 	case keys != nil:
-		size = c.cutAt(size, driver.MaxPiece)
+		if c.queueTransfer(o, keys, remote, c.cutAt(size, c.stripeOf(p))); o.issued == 0 {
+			c.queuePages(o, keys)
+		}
+		return true
 	case fromSource:
 		size = min(size, maxFromSource)
 	case p.kind == wire.Pull && size == p.local.Len()-o.issued:
@@ -229,16 +232,17 @@ func (c *Conn) issueSegment(o *Op) bool {
 		op: o, lane: o.lane, kind: p.kind, piece: int32(o.nextPiece), fromSource: fromSource,
 		local: p.local.Slice(o.issued, size), region: p.region, offset: p.offset + uint64(o.issued),
 	}
+	o.issue(p, size)
+	c.segmentBegun(&seg)
+	c.request(&seg)
+	return true
+}
+
+// issue moves past size bytes of p, the next piece.
+func (o *Op) issue(p *piece, size int) {
 	if o.issued += size; o.issued == p.local.Len() {
 		o.nextPiece, o.issued = o.nextPiece+1, 0
 	}
-	c.segmentBegun(&seg)
-	if keys != nil {
-		c.queueTransfer(&seg, keys, remote)
-	} else {
-		c.request(&seg)
-	}
-	return true
 }
 
 // request has the peer's CPU serve seg.
@@ -255,39 +259,47 @@ func (c *Conn) request(seg *segment) {
 	}
 }
 
-// gateOf returns the send that waits for seg, or nil.
-func gateOf(seg *segment) *send {
-	if gate := int(seg.op.pieces[seg.piece].gate); gate < len(seg.op.sends) {
-		return &seg.op.sends[gate]
-	}
-	return nil
+func (c *Conn) segmentBegun(seg *segment) {
+	c.begun(seg.op, &seg.op.pieces[seg.piece], seg.local.Len())
 }
 
-func (c *Conn) segmentBegun(seg *segment) {
-	c.work += cost(seg.local.Len())
-	seg.lane.bytes += seg.local.Len()
-	seg.lane.segments++
-	seg.op.pending++
-	if m := gateOf(seg); m != nil {
-		m.waits++
+// begun counts a segment of p, of size bytes, in the lane of o and at the send that waits for it.
+func (c *Conn) begun(o *Op, p *piece, size int) {
+	c.work += cost(size)
+	o.lane.bytes += size
+	o.lane.segments++
+	if o.pending++; int(p.gate) < len(o.sends) {
+		o.sends[p.gate].waits++
 	}
 }
 
 func (c *Conn) segmentEnded(seg *segment, size int) {
-	c.work++
-	seg.lane.bytes -= size
-	seg.lane.segments--
+	c.ended(seg.lane, size)
 	o := seg.op
 	if o == nil {
 		return
 	}
+	p := &o.pieces[seg.piece]
 	if seg.refusal != granted {
-		o.fail(o.pieces[seg.piece].index, seg.refusal.err())
+		o.fail(p.index, seg.refusal.err())
 	}
-	if m := gateOf(seg); m != nil {
-		m.waits--
+	c.releasePiece(o, p)
+}
+
+func (c *Conn) ended(l *lane, size int) {
+	c.work++
+	l.bytes -= size
+	l.segments--
+}
+
+// releasePiece is release for a segment of p.
+func (c *Conn) releasePiece(o *Op, p *piece) {
+	if int(p.gate) < len(o.sends) {
+		o.sends[p.gate].waits--
 	}
-	c.release(o)
+	if o.pending--; o.pending == 0 || o.nextSend < len(o.sends) {
+		c.advance(o)
+	}
 }
 
 func (c *Conn) onPutRefused(number uint64, why refusal) error {

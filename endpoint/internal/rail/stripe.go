@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	// turnBytes go to one rail in a row, so that small pieces still share a doorbell.
-	turnBytes = 64 << 10
+	// turnBytes go to one rail in a row, so that small pieces still share a doorbell, and a choice of rail.
+	// A piece of half that is a turn by itself.
+	turnBytes = 128 << 10
 	// maxMoving transfers on a rail keep it busy, however small they are.
 	maxMoving = 512
 
@@ -108,7 +109,9 @@ func (b *bond) pick(open set, memory driver.Buffer, size int) *rail {
 	if other.sooner(&r.meter, size) {
 		r = other
 	}
-	b.current, b.turn = r, turnBytes
+	if b.current, b.turn = r, turnBytes; size >= turnBytes/2 {
+		b.turn = size
+	}
 	return r
 }
 

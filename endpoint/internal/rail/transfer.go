@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/ring"
@@ -100,10 +101,29 @@ func (b oneSidedBond) Transfer(transfers []driver.Transfer) (taken int) {
 		return 0
 	}
 	b.clock.expire()
-	for ; taken < len(transfers); taken++ {
-		t := &transfers[taken]
-		r, wait := b.railFor(t)
+	for taken < len(transfers) {
+		r, wait := b.railFor(&transfers[taken])
 		if wait {
+			break
+		}
+		if r == nil {
+			b.decline(transfers[taken].ID)
+			taken++
+			continue
+		}
+		taken += b.assignTurn(r, transfers[taken:])
+	}
+	b.startStaged()
+	return taken
+}
+
+// assignTurn gives r the first of transfers and, while its turn lasts, those after it between the same
+// two regions, for which railFor would choose it too. It returns how many.
+func (b *bond) assignTurn(r *rail, transfers []driver.Transfer) (count int) {
+	first, bytes, most := &transfers[0], 0, min(b.turn, r.limit-r.load)
+	for ; count < len(transfers); count++ {
+		t := &transfers[count]
+		if count > 0 && (bytes >= most || r.moving+count >= maxMoving || &t.Keys[0] != &first.Keys[0] || t.Local.Region != first.Local.Region) {
 			break
 		}
 		id := uint32(len(b.flights))
@@ -112,11 +132,13 @@ func (b oneSidedBond) Transfer(transfers []driver.Transfer) (taken int) {
 		} else {
 			b.flights = append(b.flights, flight{})
 		}
-		b.flights[id].Transfer = *t
-		b.assign(id, r)
+		f := &b.flights[id]
+		f.Transfer, f.rail, f.failures = *t, r, 0
+		r.stage(id, t)
+		bytes += t.Local.Len()
 	}
-	b.startStaged()
-	return taken
+	b.loadStaged(r, count, bytes)
+	return count
 }
 
 // railFor returns a rail that has room and t's key. If it returns none, it says whether
@@ -151,29 +173,31 @@ func (b *bond) pickWithKey(open set, t *driver.Transfer) *rail {
 	return nil
 }
 
-// assign declines the flight if r is nil.
-func (b *bond) assign(id uint32, r *rail) {
-	if r == nil {
-		b.results = append(b.results, driver.Result{ID: b.endFlight(id), Declined: true})
-		b.status.Moved = true
-		return
-	}
-	f := &b.flights[id]
-	f.rail = r
-	r.staged = append(r.staged, f.Transfer)
-	t := &r.staged[len(r.staged)-1]
-	t.ID, t.Keys = id, f.Keys[r.index:r.index+1]
-	r.moving++
+// stage adds t, under the id of its flight, to what r's link is to take.
+func (r *rail) stage(id uint32, t *driver.Transfer) {
+	r.staged = slices.Grow(r.staged, 1)[:len(r.staged)+1]
+	s := &r.staged[len(r.staged)-1] // filled in place: a copy would wait for these very stores
+	s.Local, s.Keys, s.Offset, s.ID, s.Put = t.Local, t.Keys[r.index:r.index+1], t.Offset, id, t.Put
+}
+
+func (b *bond) loadStaged(r *rail, count, bytes int) {
+	r.moving += count
 	b.staging |= r.bit
-	b.load(r, t.Local.Len())
+	b.load(r, bytes)
+}
+
+// decline ends a transfer that no rail has a key for.
+func (b *bond) decline(callersID uint32) {
+	b.results = append(b.results, driver.Result{ID: callersID, Declined: true})
+	b.status.Moved = true
 }
 
 // endFlight returns the caller's ID for it.
 func (b *bond) endFlight(id uint32) uint32 {
-	own := b.flights[id].ID
-	b.flights[id] = flight{}
+	f := &b.flights[id]
+	f.Local, f.rail = driver.Buffer{}, nil
 	b.freeIDs = append(b.freeIDs, id)
-	return own
+	return f.ID
 }
 
 func (b *bond) startStaged() {
@@ -244,11 +268,18 @@ func (b *bond) retryTransfers() {
 		return
 	}
 	for b.retries.Len() > 0 {
-		r, wait := b.railFor(&b.flights[*b.retries.At(0)].Transfer)
+		t := &b.flights[*b.retries.At(0)].Transfer
+		r, wait := b.railFor(t)
 		if wait {
 			break
 		}
-		b.assign(b.retries.Pop(), r)
+		if id := b.retries.Pop(); r == nil {
+			b.decline(b.endFlight(id))
+		} else {
+			b.flights[id].rail = r
+			r.stage(id, t)
+			b.loadStaged(r, 1, t.Local.Len())
+		}
 		b.status.Moved = true // Transfer may take more now
 	}
 	b.startStaged()
