@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -142,8 +143,9 @@ func (s *clientSession) abort(err error) {
 		s.fail(endpoint.ErrPeerClosed)
 		return
 	}
-	s.fail(err)
-	s.core.Abort(err)
+	if s.fail(err); !errors.Is(err, net.ErrClosed) { // which would cut an orderly close short
+		s.core.Abort(err)
+	}
 }
 
 // fail ends the session and its calls.

@@ -351,6 +351,32 @@ func TestHandlerThatTurnsSlowHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestLoneHandlerThatTurnsSlowIsNoticed(t *testing.T) {
+	for _, end := range []string{"call", "cancel", "loss"} {
+		s := newService(t, rpc.ServerConfig{})
+		b := s.block()
+		for range 200 {
+			require.NoError(t, <-s.start(s.ctx, "block", nil))
+		}
+		time.Sleep(10 * time.Millisecond) // until every timer has lapsed
+		ctx, cancel := context.WithCancel(s.ctx)
+		defer cancel()
+		done := s.start(ctx, "block", []byte{1})
+		b.await(t, 1)
+		switch end {
+		case "call":
+			s.works(t)
+			close(b.release)
+		case "cancel":
+			cancel()
+		case "loss":
+			require.NoError(t, s.here.Close())
+		}
+		<-done
+		require.NoError(t, s.Shutdown(s.ctx), end)
+	}
+}
+
 func TestServerPushesBack(t *testing.T) {
 	for name, c := range map[string]struct {
 		config rpc.ServerConfig

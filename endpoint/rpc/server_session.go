@@ -36,6 +36,7 @@ func newServerSession(server *Server, conn *endpoint.Conn) *serverSession {
 	s := &serverSession{server: server, calls: map[uint64]*Call{}}
 	s.init(conn)
 	s.serveNext = s.serveStarting
+	s.core.OnUnread(s.onUnread)
 	s.oneSided = s.core.Stats().OneSided
 	s.out.queueHello(limits{server.config.MaxCallsPerConn, server.config.MaxRequestBytes})
 	return s
@@ -45,11 +46,11 @@ func newServerSession(server *Server, conn *endpoint.Conn) *serverSession {
 func (s *serverSession) read() {
 	s.mu.Lock()
 	clock := now()
-	for budgetEnds := clock + packetBudget; s.err == nil; {
+	for budgetEnds := clock + quickRun; s.err == nil; {
 		if len(s.unread) == 0 {
 			s.nextPacket()
 			clock = now()
-			budgetEnds = clock + packetBudget
+			budgetEnds = clock + quickRun
 			continue
 		}
 		switch c, err := s.nextFrame(); {
@@ -57,7 +58,7 @@ func (s *serverSession) read() {
 			s.abort(err)
 		case c == nil:
 		case clock < budgetEnds && c.mayBeQuick() && s.server.gate.tryEnter():
-			s.running, c.turn = c.method, s.server.watchdog.enter(s)
+			s.running, c.turn = c.method, s.enter()
 			s.mu.Unlock()
 			clock = c.run(clock)
 			stillReads := s.turn.leave(c.turn)
@@ -98,7 +99,7 @@ func growStack(i int) byte {
 // relieve takes the place of a reader that is stuck in a handler.
 func (s *serverSession) relieve() {
 	s.mu.Lock()
-	s.running.record.note(2 * watchPeriod)
+	s.running.record.blocked()
 	s.mu.Unlock()
 	s.read()
 }

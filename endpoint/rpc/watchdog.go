@@ -10,28 +10,32 @@ import (
 // Waking another thread takes longer than all the rest of a small call. So a connection's reader runs the handlers
 // of quick methods itself, and a watchdog gives the connection a new reader if one of them turns out to be slow.
 const (
-	quickRun = 20 * time.Microsecond
-	// packetBudget is how long the reader runs the handlers of one packet. The others get goroutines, and so other cores.
-	packetBudget = 50 * time.Microsecond
-	watchPeriod  = time.Millisecond
-	// A slow run has to be made good by a quick one for each atonement that it would have held the reader.
-	atonement = 500 * time.Nanosecond
+	// quickRun is also how long the reader runs the handlers of one packet. The others get goroutines, and so other cores.
+	quickRun    = 50 * time.Microsecond
+	watchPeriod = time.Millisecond
+	// saving is about what a quick run on the reader saves. A method starts with a few to prove.
+	saving    = time.Microsecond
 	firstRuns = 8
+	maxCredit = 2 * watchPeriod
 )
 
-// A trackRecord says whether a method's runs have lately been quick. A lost update does no harm.
-type trackRecord struct{ quickRuns atomic.Int32 } // below zero after slow ones
+// A trackRecord weighs what a method's quick runs have lately saved against how long its slow ones would have held the
+// reader. So a rare pause, as for the garbage collector, is forgiven. A lost update does no harm.
+type trackRecord struct{ credit atomic.Int64 }
 
-func (r *trackRecord) quick() bool { return r.quickRuns.Load() >= firstRuns }
+func (r *trackRecord) quick() bool { return time.Duration(r.credit.Load()) >= firstRuns*saving }
 
 func (r *trackRecord) note(took time.Duration) {
-	switch runs := r.quickRuns.Load(); {
+	switch credit := time.Duration(r.credit.Load()); {
 	case took > quickRun:
-		r.quickRuns.Store(min(runs, -int32(min(took, 2*watchPeriod)/atonement)))
-	case runs < firstRuns:
-		r.quickRuns.Store(runs + 1)
+		r.credit.Store(int64(max(credit-min(took, maxCredit/2), -maxCredit)))
+	case credit < maxCredit:
+		r.credit.Store(int64(credit + saving))
 	}
 }
+
+// blocked follows a run that the watchdog had to relieve.
+func (r *trackRecord) blocked() { r.credit.Store(int64(-maxCredit)) }
 
 // A turn counts the times that a reader has entered and left a handler, so it is odd while one runs.
 type turn struct {
@@ -40,17 +44,33 @@ type turn struct {
 	seen    uint64 // the watchdog's
 }
 
-// A watchdog looks at the sessions whose readers have lately run handlers. It has a timer only while there are any.
+// A watchdog looks at the sessions whose readers have lately run a handler while other work waited. It has a timer only
+// while there are any, since that costs a server with few calls a fifth of its time.
 type watchdog struct {
 	mu       sync.Mutex
 	sessions []*serverSession
 	timer    *time.Timer
 }
 
-// enter precedes a handler on the reader of s.
-func (w *watchdog) enter(s *serverSession) (count uint64) {
-	if count = s.turn.count.Add(1); s.turn.watched.Load() || s.turn.watched.Swap(true) {
-		return count
+// enter precedes a handler on the reader.
+func (s *serverSession) enter() (count uint64) {
+	count = s.turn.count.Add(1)
+	if !s.turn.watched.Load() && (len(s.unread) > 0 || s.out.packets.count > 0 || s.core.Unread()) {
+		s.server.watchdog.watch(s)
+	}
+	return count
+}
+
+// onUnread is called without the mutex.
+func (s *serverSession) onUnread() {
+	if s.turn.count.Load()%2 == 1 {
+		s.server.watchdog.watch(s)
+	}
+}
+
+func (w *watchdog) watch(s *serverSession) {
+	if s.turn.watched.Load() || s.turn.watched.Swap(true) {
+		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -60,7 +80,6 @@ func (w *watchdog) enter(s *serverSession) (count uint64) {
 	case len(w.sessions) == 1:
 		w.timer.Reset(watchPeriod)
 	}
-	return count
 }
 
 // leave reports whether the turn that began with count was still on. Whoever ends it is the reader.

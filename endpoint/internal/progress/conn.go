@@ -55,6 +55,7 @@ type Conn struct {
 	proto    protocol.Conn
 	control  net.Conn
 	onEnd    func(cause error)
+	onUnread func()
 	done     chan struct{}
 	inEngine list.Node[Conn]
 }
@@ -257,6 +258,9 @@ func (h *host) Background(work, done func()) {
 func (h *host) Ended() {
 	c := (*Conn)(h)
 	c.unparkAll()
+	if c.onUnread != nil {
+		c.onUnread()
+	}
 	c.direct.unwatch()
 	c.setCover(uncovered)
 	c.engine.remove(c)

@@ -55,6 +55,20 @@ func (c *Conn) Offer(ctx context.Context, tag uint64, local protocol.Local, priv
 	return err
 }
 
+// OnUnread has f called when Unread may have become true. The connection is locked meanwhile.
+func (c *Conn) OnUnread(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.onUnread = f
+}
+
+// Unread reports whether messages are stored for their receivers, or the connection has ended.
+func (c *Conn) Unread() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.proto.Stored() || c.proto.Ended()
+}
+
 // HandOver follows the last of a goroutine's calls. One that has spun is counted on to come back and poll for those who still wait.
 func (c *Conn) HandOver() {
 	c.mu.Lock()

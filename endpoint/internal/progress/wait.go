@@ -213,6 +213,9 @@ func (c *Conn) poll(w *call) bool {
 	if moved && c.proto.WantsFetch() {
 		c.fetchSoon()
 	}
+	if moved && c.onUnread != nil && c.proto.Stored() {
+		c.onUnread()
+	}
 	return moved
 }
 
