@@ -94,7 +94,9 @@ func (a Attached) moveRange(write bool, local memory, offset int64) error {
 		return Errorf(OutOfRange, "%w: %d bytes at %d of attachment %d, which has %d", mr.ErrAccess, local.size(), offset, a.target-1, a.size)
 	}
 	m := a.call.mover
-	m.begin(write, a.target, a.pageSize, local)
+	if err := m.begin(write, a.target, a.pageSize, local); err != nil {
+		return err
+	}
 	m.add(piece{offset: int(offset), length: local.size()})
 	return m.finish()
 }
@@ -114,7 +116,9 @@ func (a Attached) movePages(write bool, span mr.Span, serverPages, callerPages [
 		return Errorf(OutOfRange, "in attachment %d: %w", a.target-1, err)
 	}
 	m := a.call.mover
-	m.begin(write, a.target, a.pageSize, local)
+	if err := m.begin(write, a.target, a.pageSize, local); err != nil {
+		return err
+	}
 	for i, page := range callerPages {
 		m.add(piece{offset: page * pageSize, length: pageSize, atServer: serverPages[i] * pageSize})
 	}

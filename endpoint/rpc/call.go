@@ -134,6 +134,11 @@ func (c *Call) fetchRequest() error {
 
 // conclude settles the outcome, and moves a reply that is too large for a frame.
 func (c *Call) conclude(err error, started bool, began time.Duration) (ended time.Duration) {
+	if c.mover != nil {
+		if moveErr := c.mover.close(); err == nil {
+			err = moveErr
+		}
+	}
 	c.context.mu.Lock()
 	request := c.request
 	c.request, c.returned = nil, true
@@ -147,19 +152,12 @@ func (c *Call) conclude(err error, started bool, began time.Duration) (ended tim
 		c.reply = nil
 	}
 	request.free()
-	if c.mover != nil && c.mover.busy() {
-		c.context.end(context.Canceled)
-	}
 	if payload := c.reply.contents(); len(payload) > maxInline {
 		if err := c.moveReply(payload); err != nil {
 			c.failure, c.reply = afterStart(asError(err)), nil
 		}
 	}
-	if c.context.end(context.Canceled); c.mover != nil {
-		if err := c.mover.outcome(); err != nil && c.failure == nil {
-			c.failure, c.reply = afterStart(asError(err)), nil
-		}
-	}
+	c.context.end(context.Canceled)
 	c.session.server.gate.leave(c.size)
 	ended = now()
 	c.method.record.note(ended - began)

@@ -63,7 +63,9 @@ func NewClient(ep *endpoint.Endpoint, addr string, options ...ClientOption) *Cli
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
 	for _, option := range options {
-		option(c)
+		if option != nil {
+			option(c)
+		}
 	}
 	return c
 }
@@ -94,6 +96,9 @@ func (c *Client) Call(ctx context.Context, method string, request, reply []byte,
 // NewStream starts a handler of [Server.HandleStream], which gets request, at most 32 KiB, from its Call.
 // The stream lasts until ctx ends, Close is called, or Recv has returned an error.
 func (c *Client) NewStream(ctx context.Context, method string, request []byte) (*Stream, error) {
+	if ctx == nil {
+		return nil, nilContext()
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	p := &pending{stats: c.stats.Of(method), began: now()}
 	stream := &Stream{ctx: ctx, cancel: cancel}
@@ -156,6 +161,9 @@ type dial struct {
 }
 
 func (c *Client) session(ctx context.Context) (*clientSession, *Error) {
+	if ctx == nil {
+		return nil, nilContext()
+	}
 	if s := c.current.Load(); s.usable() {
 		return s, nil
 	}

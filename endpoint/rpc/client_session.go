@@ -27,7 +27,8 @@ type clientSession struct {
 	queued  list.List[pending]  // those that wait for the server to have room
 	reading bool
 
-	// unattended counts the calls that were given up or are moving memory. They need a reader, though not at once.
+	// unattended counts the calls that were given up or are moving memory, and the streams, whose callers may only be
+	// sending. They need a reader, though not at once.
 	unattended int
 	standIn    *time.Timer
 	standInDue bool
@@ -107,7 +108,7 @@ func (s *clientSession) readUnattended() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for s.unattended > 0 && !s.reading && s.woken == 0 && s.err == nil {
-		s.read(context.Background())
+		_ = s.wait(context.Background(), nil) // it flushes or reads, and has no end
 	}
 	s.standInDue = false
 	s.settle()

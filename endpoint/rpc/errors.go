@@ -68,6 +68,8 @@ func failf(code Code, format string, args ...any) *Error {
 	return newError(code, fmt.Errorf(format, args...))
 }
 
+func nilContext() *Error { return failf(InvalidArgument, "the context is nil") }
+
 // Error returns the code and the message.
 func (e *Error) Error() string { return "rpc: " + e.Code.String() + ": " + e.Message }
 

@@ -129,3 +129,18 @@ func FuzzClient(f *testing.F) {
 		require.Equal(t, bytes.Repeat([]byte{'.'}, 16), slices.Concat(memory[:8], memory[16:]))
 	})
 }
+
+func TestMessageTakesMemoryAsItArrives(t *testing.T) {
+	st, message := &Stream{session: new(session)}, make([]byte, 9<<20)
+	for i := range message {
+		message[i] = byte(i % 251)
+	}
+	for sent := 0; sent < len(message); {
+		part := message[sent:min(2*sent+1, sent+maxData, len(message))]
+		require.NoError(t, st.onData(len(message)-sent, part, len(message)))
+		if sent += len(part); st.partial != nil {
+			require.LessOrEqual(t, cap(st.partial.bytes), 64*sent)
+		}
+	}
+	require.True(t, bytes.Equal(message, st.inbox.pop().bytes))
+}

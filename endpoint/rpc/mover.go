@@ -22,8 +22,9 @@ type mover struct {
 	eager    int // bytes of the move's small pieces
 	onePiece [1]piece
 	// err is final, and fails the call, since the caller may be stuck in the move that failed.
-	err   error
-	muted bool
+	err    error
+	muted  bool
+	closed bool // the handler has returned, and only the reply may still move
 
 	// The session's mutex guards these.
 	waiter   waiter
@@ -42,16 +43,21 @@ func newMover(c *Call) *mover {
 	return m
 }
 
-func (m *mover) begin(write bool, target, pageSize int, local memory) {
-	m.mu.Lock()
+// begin starts a move, which finish must follow unless it fails.
+func (m *mover) begin(write bool, target, pageSize int, local memory) error {
+	if m.mu.Lock(); m.closed && target != payloadTarget {
+		m.mu.Unlock()
+		return failf(Canceled, "the handler has returned")
+	}
 	m.move, m.local, m.pageSize = move{write: write, target: target, pieces: m.move.pieces[:0]}, local, pageSize
 	if !local.IsSpan {
-		return
+		return nil
 	}
 	// Only a card's writes can be stopped for sure: a caller that maps the region might resume one at any time.
 	if rights := local.Span.Region.Access(); write && rights&mr.RemoteRead != 0 || !write && rights&mr.RemoteWrite != 0 && m.call.session.oneSided {
 		m.move.handle = local.Span.Remote()
 	}
+	return nil
 }
 
 // add cuts p at the attachment's pages, or joins it to the piece before.
@@ -95,23 +101,21 @@ func (m *mover) finish() error {
 
 // movePayload reads the request, or writes the reply.
 func (m *mover) movePayload(write bool, p []byte) error {
-	m.begin(write, payloadTarget, 0, memory{Bytes: p})
+	if err := m.begin(write, payloadTarget, 0, memory{Bytes: p}); err != nil {
+		return err
+	}
 	m.add(piece{length: len(p)})
 	return m.finish()
 }
 
-func (m *mover) busy() bool {
-	idle := m.mu.TryLock()
-	if idle {
-		m.mu.Unlock()
+// close follows the handler, and stops a move that one of its goroutines is still making. It returns the error of any that failed.
+func (m *mover) close() error {
+	if !m.mu.TryLock() {
+		m.call.context.end(context.Canceled)
+		m.mu.Lock()
 	}
-	return !idle
-}
-
-// outcome follows the end of the call's context, after which no move begins.
-func (m *mover) outcome() error {
-	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.closed = true
 	return m.err
 }
 
@@ -146,6 +150,8 @@ func (m *mover) exchange(ctx context.Context) error {
 			if err = m.awaitMoved(ctx); err != nil && !m.move.write {
 				m.stopPuts()
 			}
+		} else if m.move.write && m.eager > 0 {
+			err = s.awaitLead(ctx, m.eager)
 		}
 	}
 	s.flush()

@@ -12,7 +12,8 @@ import (
 // is doing so or is about to run, and so nothing waits for a timer.
 type outbox struct {
 	packets  bufferQueue
-	frames   int // queued since the last packet was taken
+	frames   int    // queued since the last packet was taken
+	left     uint64 // packets so far
 	flushing bool
 	shrunk   chan struct{} // if not nil, closed when a packet has left
 }
@@ -88,7 +89,7 @@ func (s *session) takePacket() *buffer {
 func (s *session) packetLeft(packet *buffer) {
 	packet.free()
 	s.mu.Lock()
-	if s.out.shrunk != nil {
+	if s.out.left++; s.out.shrunk != nil {
 		close(s.out.shrunk)
 		s.out.shrunk = nil
 	}
@@ -104,7 +105,12 @@ func (s *session) backlog() int {
 
 // awaitBacklog returns once at most that many packets are left, or ctx has ended.
 func (s *session) awaitBacklog(ctx context.Context, most int) error {
-	for s.backlog() > most && ctx.Err() == nil {
+	return s.sendUntil(ctx, func() bool { return s.backlog() <= most })
+}
+
+// sendUntil sees packets off until done says so, or ctx has ended.
+func (s *session) sendUntil(ctx context.Context, done func() bool) error {
+	for !done() && ctx.Err() == nil {
 		if s.flushDue() {
 			s.flush()
 			continue

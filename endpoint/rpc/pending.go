@@ -48,10 +48,13 @@ func (p *pending) free() {
 func (s *clientSession) run(ctx context.Context, p *pending, attach []Attachment) *Error {
 	s.mu.Lock()
 	err := s.start(ctx, p, attach)
-	if stream := p.request.stream; err == nil && stream != nil {
+	if stream := p.request.stream; err != nil {
+		s.admitNext() // it may have been given the turn
+	} else if stream != nil {
 		stream.start(&s.session, s, p.id, s.limits.requestBytes)
+		s.unattended++
 		context.AfterFunc(ctx, func() { s.cancelStream(ctx, p) })
-	} else if err == nil {
+	} else {
 		err = s.complete(ctx, p, attach)
 	}
 	s.settle()
@@ -98,13 +101,11 @@ func (s *clientSession) awaitRoom(ctx context.Context, p *pending) {
 			break
 		}
 	}
-	if p.inQueued.Unlink(); ctx.Err() != nil { // it may have been given the turn
-		s.admitNext()
-	}
+	p.inQueued.Unlink()
 }
 
 func (s *clientSession) admitNext() {
-	if p := s.queued.First(); p != nil {
+	if p := s.queued.First(); p != nil && len(s.calls) < s.limits.calls {
 		p.inQueued.Unlink()
 		s.wake(&p.waiter)
 	}
@@ -197,6 +198,7 @@ func (s *clientSession) finish(p *pending, err *Error) {
 	p.ended, p.err = true, err
 	s.wake(&p.waiter)
 	if stream := p.request.stream; stream != nil {
+		s.unattended--
 		stream.finish(err)
 		p.stats.Count(int(err.code()), now()-p.began)
 	}

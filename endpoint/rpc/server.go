@@ -84,7 +84,7 @@ func NewServer(config ServerConfig) *Server {
 	return s
 }
 
-// Handle has h serve the calls of a method, in place of any earlier handler. It may be called while serving.
+// Handle has h serve the calls of a method, in place of any earlier handler. A nil one removes that. It may be called while serving.
 func (s *Server) Handle(method string, h Handler) { s.register(method, h, nil) }
 
 // HandleStream is Handle for the streams of [Client.NewStream].
@@ -169,6 +169,9 @@ func (s *Server) stop() (sessions []*serverSession, err error) {
 // Shutdown closes the listeners, lets the calls and streams that have reached the server finish, and then closes
 // the connections. Clients repeat the others on a new connection. If ctx ends first, it calls Close and returns the error of ctx.
 func (s *Server) Shutdown(ctx context.Context) error {
+	if ctx == nil {
+		return nilContext()
+	}
 	sessions, err := s.stop()
 	for _, session := range sessions {
 		session.drain()

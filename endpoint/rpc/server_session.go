@@ -27,6 +27,10 @@ type serverSession struct {
 	serveNext func()           // a go statement that calls this allocates nothing
 	draining  bool
 	closing   bool
+
+	// ahead counts the bytes of small pieces that may overtake their frames, until aheadUntil packets have left.
+	ahead      int
+	aheadUntil uint64
 }
 
 // maxBacklog is how many packets of replies a client may leave unread before its requests are left unread too.
@@ -205,6 +209,20 @@ func (s *serverSession) wait(ctx context.Context, w *waiter) error {
 }
 
 func (s *serverSession) settle() { s.flush() }
+
+// awaitLead returns once size bytes of small pieces may follow the move that was just queued. The client stores those
+// that overtake their frame, and too many would use up the credit that the frame needs.
+func (s *serverSession) awaitLead(ctx context.Context, size int) error {
+	packet := s.out.left + uint64(s.backlog())
+	if s.out.left >= s.aheadUntil {
+		s.ahead = 0
+	}
+	if s.ahead+size > maxEagerBytes {
+		return s.sendUntil(ctx, func() bool { return s.out.left >= packet })
+	}
+	s.ahead, s.aheadUntil = s.ahead+size, packet
+	return nil
+}
 
 // abort ends a session whose connection has ended, or must.
 func (s *serverSession) abort(err error) {

@@ -47,6 +47,8 @@ const (
 	messageCost = 64
 	// maxData lets two parts of a message fill a packet.
 	maxData = maxPacket/2 - headerSize - maxNumber
+	// messageGrowth bounds a message's memory by what has arrived of it, since announcing a size costs a peer nothing.
+	messageGrowth = 32
 	// streamBacklog is how many packets of streams a call's frame may find ahead of it.
 	streamBacklog = 4
 )
@@ -221,7 +223,13 @@ func (st *Stream) onData(left int, part []byte, limit int) error {
 		if left > limit {
 			return oversize(left)
 		}
-		st.partial, st.held = newBuffer(left), st.held+left+messageCost
+		st.held += left + messageCost
+	}
+	if have := st.partial.contents(); st.partial == nil || len(have)+len(part) > cap(st.partial.bytes) {
+		larger := newBuffer(min(len(have)+left, messageGrowth*(len(have)+len(part))))
+		larger.bytes = append(larger.bytes, have...)
+		st.partial.free()
+		st.partial = larger
 	}
 	st.partial.bytes = append(st.partial.bytes, part...)
 	if st.lacking = left - len(part); st.lacking == 0 {
