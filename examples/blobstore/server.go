@@ -63,6 +63,13 @@ func (s *store) get(ctx context.Context, call *rpc.Call) error {
 		return err
 	}
 	defer func() { _ = file.Close() }() // it was only read
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if buffers := call.Attachments(); len(buffers) == 1 && int64(buffers[0].Len()) != info.Size() {
+		return rpc.Errorf(rpc.OutOfRange, "the object has %d bytes and the buffer %d", info.Size(), buffers[0].Len())
+	}
 	return s.inChunks(ctx, call, func(buffer rpc.Attached, chunk mr.Span, offset int64) error {
 		if _, err := io.ReadFull(file, chunk.Bytes()); err != nil {
 			return err
