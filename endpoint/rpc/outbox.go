@@ -20,7 +20,7 @@ type outbox struct {
 
 const (
 	// earlyFrames are sent although more are sure to follow, so that both sides have work.
-	earlyFrames = 32
+	earlyFrames = 16
 	// maxPosts bounds the packets that a goroutine sends for others before it returns to its own work.
 	maxPosts = 4
 )
