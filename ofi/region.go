@@ -53,6 +53,15 @@ func (e *Endpoint) Register(buf []byte, access mr.Access) (*Region, error) {
 	return e.domain.register(mr.Memory{Host: buf}, access, e)
 }
 
+// RegisterWithKey is Register for host or GPU memory, with a remote key of the caller's choice, such as
+// that of a region which was closed with another endpoint. Under MRProvKey there is no choice.
+func (e *Endpoint) RegisterWithKey(m mr.Memory, access mr.Access, key uint64) (*Region, error) {
+	if e.info.MRMode.Has(MRProvKey) {
+		return nil, e.info.wrap("register memory", unsupported("this provider chooses its keys"))
+	}
+	return e.domain.registerWithKeys(m, access, e, func() uint64 { return key })
+}
+
 // Registrar returns what registers memory for this endpoint: its domain, which other
 // endpoints may share, or under MREndpoint one of its own.
 func (e *Endpoint) Registrar() mr.Registrar {
@@ -76,6 +85,11 @@ func registration(r *Region, err error) (mr.Registration, error) {
 }
 
 func (d *Domain) register(m mr.Memory, access mr.Access, through *Endpoint) (*Region, error) {
+	return d.registerWithKeys(m, access, through, d.randomKey)
+}
+
+// registerWithKeys asks nextKey for each key to try.
+func (d *Domain) registerWithKeys(m mr.Memory, access mr.Access, through *Endpoint, nextKey func() uint64) (*Region, error) {
 	r, gate := &Region{domain: d}, &d.gate
 	if through != nil {
 		gate = &through.gate
@@ -97,7 +111,7 @@ func (d *Domain) register(m mr.Memory, access mr.Access, through *Endpoint) (*Re
 		r.pinner.Pin(r.host)
 		err = d.export.register(m.Host, func(watched bool) error {
 			want.Watched = watched
-			return d.control(func() error { return r.open(want) })
+			return d.control(func() error { return r.open(want, nextKey) })
 		})
 		if err != nil {
 			r.pinner.Unpin()
@@ -143,9 +157,9 @@ func (d *Domain) rangeOf(m mr.Memory, access mr.Access) (fi.Range, error) {
 var attach = fi.Region.Attach
 
 // open runs under the domain's lock.
-func (r *Region) open(want fi.Range) (err error) {
+func (r *Region) open(want fi.Range, nextKey func() uint64) (err error) {
 	d := r.domain
-	if r.native, err = d.registerRange(want, r); err != nil {
+	if r.native, err = d.registerRange(want, r, nextKey); err != nil {
 		return err
 	}
 	if e := r.endpoint; e != nil {
@@ -165,10 +179,10 @@ func (r *Region) open(want fi.Range) (err error) {
 // keyAttempts bounds the retries after a random key was found taken.
 const keyAttempts = 16
 
-func (d *Domain) registerRange(want fi.Range, owner *Region) (native fi.Region, err error) {
+func (d *Domain) registerRange(want fi.Range, owner *Region, nextKey func() uint64) (native fi.Region, err error) {
 	const localWrite = fi.Recv | fi.Read
 	for range keyAttempts {
-		want.Key = d.randomKey()
+		want.Key = nextKey()
 		native, err = d.native.Register(want, owner)
 		switch {
 		case err == fi.ErrNoKey:

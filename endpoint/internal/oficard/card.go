@@ -1,7 +1,10 @@
 package oficard
 
 import (
+	"cmp"
+	"math"
 	"net"
+	"net/netip"
 	"sync"
 
 	"github.com/weft/weft/endpoint/internal/driver"
@@ -18,6 +21,8 @@ type card struct {
 	source   ofi.Address   // its address with any free port; nil if it is not on IP
 	link     net.Interface // that has the address, if it is on IP
 	settings driver.Fabric
+
+	multiplexers multiplexers
 
 	opening   sync.Mutex
 	closed    bool
@@ -53,8 +58,49 @@ func (c *card) close() error {
 func (c *card) Info() driver.Info { return c.info }
 
 func (c *card) Registrar() mr.Registrar {
-	if c.offer.MRMode.Has(ofi.MREndpoint) {
+	if c.regionsNeedEndpoint() {
 		return nil
 	}
+	return c.domainRegistrar()
+}
+
+func (c *card) regionsNeedEndpoint() bool {
+	return c.traits.endpointRegions || c.offer.MRMode.Has(ofi.MREndpoint)
+}
+
+func (c *card) domainRegistrar() mr.Registrar {
+	if c.traits.onSockets {
+		return localOnly{c.domain}
+	}
 	return c.domain
+}
+
+// localOnly keeps the provider from serving a region to peers, which only the protocol may do.
+type localOnly struct{ mr.Registrar }
+
+func (r localOnly) RegisterMemory(memory mr.Memory, _ mr.Access) (mr.Registration, error) {
+	return r.Registrar.RegisterMemory(memory, mr.Local)
+}
+
+func (c *card) maxSend() int { return min(c.offer.MaxMessage, cmp.Or(c.traits.maxSend, math.MaxInt32)) }
+
+func (c *card) sendFlags(send *driver.Request) ofi.OpFlags {
+	if int(send.Len) <= c.offer.InjectSize && !send.OnGPU {
+		return c.traits.sendFlags(c.offer.Type) | ofi.Inject
+	}
+	return c.traits.sendFlags(c.offer.Type)
+}
+
+func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (driver.Queue, error) {
+	if err := c.traits.checkRoute(setup.Route); err != nil {
+		return nil, err
+	}
+	if c.offer.Type == ofi.RDM {
+		return c.multiplexers.newQueue(netip.Addr{}, func(*unwind.Stack) (*card, error) { return c, nil }, wholeAddresses{}, setup, depth)
+	}
+	q := &queue{}
+	if err := q.open(c, setup, depth); err != nil {
+		return nil, err
+	}
+	return q, nil
 }

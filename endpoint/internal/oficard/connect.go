@@ -2,7 +2,6 @@ package oficard
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"syscall"
@@ -11,25 +10,17 @@ import (
 	"github.com/weft/weft/ofi"
 )
 
-// tagBits of the ticket make a tag. One of cxi's protocols has no more.
-const tagBits = 40
-
-// connection is the part of a queue that finds the peer.
-//
-// Strangers are kept out by the ticket. A connected endpoint's listener takes only the
-// request that shows it, and a datagram endpoint receives only messages tagged with it.
+// connection is the part of a queue that finds the peer. Strangers are kept out by the
+// ticket: the listener takes only the request that shows it.
 type connection struct {
 	ticket   driver.Secret
 	dialer   bool
 	mtu      ethernetMTU
 	address  ofi.Address
-	endpoint *ofi.Endpoint // a connected one exists only from Connect on
+	endpoint *ofi.Endpoint // it exists only from Connect on
 	events   *ofi.EQ
 	listener *ofi.Listener
-	peers    *ofi.AV
-	peer     ofi.Peer
 	peerName string
-	tag      uint64
 }
 
 func (q *queue) prepare(setup driver.Setup) (err error) {
@@ -42,9 +33,6 @@ func (q *queue) prepare(setup driver.Setup) (err error) {
 	if err := c.checkMaxMTU(q.mtu); err != nil {
 		return err
 	}
-	if c.offer.Type == ofi.RDM {
-		return q.prepareDatagrams()
-	}
 	if q.events, err = c.fabric.OpenEQ(ofi.EQConfig{}); q.resources.Keep(q.events, err) != nil || setup.Dialer {
 		return err
 	}
@@ -55,20 +43,8 @@ func (q *queue) prepare(setup driver.Setup) (err error) {
 	return err
 }
 
-func (q *queue) prepareDatagrams() (err error) {
-	q.tag, q.peer = binary.LittleEndian.Uint64(q.ticket[:])&(1<<tagBits-1), ofi.AnyPeer
-	if q.peers, err = q.card.domain.OpenAV(2); q.resources.Keep(q.peers, err) != nil {
-		return err
-	}
-	if err := q.openEndpoint(ofi.EndpointConfig{AV: q.peers}); err != nil {
-		return err
-	}
-	q.address, err = q.endpoint.Name()
-	return err
-}
-
 func (q *queue) openEndpoint(config ofi.EndpointConfig) (err error) {
-	config.CQ, config.LowLatency = q.cq, q.card.lowLatency()
+	config.CQ = q.cq
 	if q.card.traits.flushByRead { // verbs pins its queues, whose default sizes are larger
 		config.TxSize, config.RxSize = q.limits.Depth.Transmit, q.limits.Depth.Receive
 	}
@@ -101,14 +77,9 @@ func (q *queue) connect(ctx context.Context, peer []byte) (err error) {
 	if len(peer) > 0 {
 		q.peerName = fmt.Sprintf("%.80q", ofi.Address(peer).String())
 	}
-	switch {
-	case q.peers != nil && len(peer) != len(q.address): // a provider reads its own size
-		err = fmt.Errorf("the peer's address has %d bytes instead of %d: %w", len(peer), len(q.address), syscall.EINVAL)
-	case q.peers != nil:
-		q.peer, err = q.peers.Insert(peer)
-	case q.listener != nil:
+	if q.listener != nil {
 		err = errors.Join(q.awaitConnection(ctx), q.listener.Close())
-	default:
+	} else {
 		err = q.dial(ctx, peer)
 	}
 	q.fail(err)

@@ -40,6 +40,8 @@ type traits struct {
 	shmSwitch string
 	// maxSend, unless zero, bounds a send below what the provider allows.
 	maxSend int
+	// endpointRegions means that regions belong to an endpoint, whatever its Info says.
+	endpointRegions bool
 	// declined are registration modes not to offer.
 	declined ofi.MRMode
 	types    []ofi.EndpointType // in order of preference
@@ -55,7 +57,7 @@ func traitsOf(provider string) traits {
 	case "verbs":
 		return traits{oneSided: true, flushByRead: true, connectionManager: true, types: connected}
 	case "cxi": // keys of its own choosing are cached, and may outlive their region
-		return traits{oneSided: true, declined: ofi.MRProvKey, strictOrder: ofi.OrderWAW, types: datagram}
+		return traits{oneSided: true, endpointRegions: true, declined: ofi.MRProvKey, strictOrder: ofi.OrderWAW, types: datagram}
 	case "efa":
 		return traits{oneSided: true, emulated: (*ofi.Endpoint).Emulated, lowLatencyLevel: 8, shmSwitch: "FI_EFA_ENABLE_SHM_TRANSFER", types: datagram}
 	case "sockets": // each of its listeners would cost two more threads
@@ -82,9 +84,10 @@ func (t traits) checkRoute(route driver.Route) error {
 
 // sendFlags make a send finish only once the peer has it. A card needs none for that, but a
 // provider on sockets would settle for its own kernel, which discards what it has not yet sent
-// if a credit reaches the socket after this process has exited.
-func (t traits) sendFlags() ofi.OpFlags {
-	if t.onSockets {
+// if a credit reaches the socket after this process has exited. A datagram queue waits for the
+// peer's own word instead.
+func (t traits) sendFlags(kind ofi.EndpointType) ofi.OpFlags {
+	if t.onSockets && kind == ofi.MSG {
 		return ofi.TransmitComplete
 	}
 	return 0
@@ -99,7 +102,7 @@ func (t traits) queries(provider string, kind ofi.EndpointType) []ofi.Query {
 	}
 	switch {
 	case !t.oneSided: // a layered provider passes the level on only if it is asked for here
-		q.Completion = t.sendFlags()
+		q.Completion = t.sendFlags(kind)
 	case t.flushByRead:
 		q.Caps, q.Order = q.Caps|ofi.CapRMA, q.Order|ofi.OrderRAW
 	default:
@@ -158,6 +161,9 @@ func checkOffer(info *ofi.Info) error {
 	case info.Type == ofi.RDM && info.TagBits < tagBits:
 		return fmt.Errorf("%v matches tags of %d bits, and keeping strangers out takes %d; use another transport: %w",
 			info, info.TagBits, tagBits, errors.ErrUnsupported)
+	case info.Type == ofi.RDM && (info.InjectSize < statusSize+len(info.Source) || info.RxSize < 2*slots):
+		return fmt.Errorf("%v injects %d bytes and takes %d receives, which is too little to share an endpoint; use another transport: %w",
+			info, info.InjectSize, info.RxSize, errors.ErrUnsupported)
 	}
 	return nil
 }

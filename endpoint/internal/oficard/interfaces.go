@@ -7,6 +7,7 @@ import (
 
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/endpoint/internal/tcpcommon"
+	"github.com/weft/weft/internal/unwind"
 	"github.com/weft/weft/mr"
 	"github.com/weft/weft/ofi"
 )
@@ -14,13 +15,14 @@ import (
 // onInterfaces is the transport of a provider that runs on the kernel's sockets. It chooses
 // network interfaces as the socket transport does.
 //
-// Each queue has a domain of its own. Such a provider watches all sockets of a domain together,
+// Each connected queue has a domain of its own. Such a provider watches all sockets of a domain together,
 // so in a shared one every message would wake every queue.
 type onInterfaces struct {
-	query      ofi.Query
-	traits     traits
-	interfaces *tcpcommon.Interfaces
-	all        []driver.Card // as found by Open
+	query        ofi.Query
+	traits       traits
+	interfaces   *tcpcommon.Interfaces
+	all          []driver.Card // as found by Open
+	multiplexers multiplexers
 }
 
 func openOnInterfaces(sample *card, options driver.Options) (_ driver.Cards, err error) {
@@ -62,55 +64,52 @@ func (n networkInterface) Info() driver.Info { return n.info }
 
 func (n networkInterface) Registrar() mr.Registrar { return nil }
 
-func (n networkInterface) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue, err error) {
+func (n networkInterface) NewQueue(setup driver.Setup, depth driver.Depth) (driver.Queue, error) {
 	t := n.transport
-	query := t.query
-	query.Source = ofi.IPAddress(netip.AddrPortFrom(t.interfaces.Local(n.info, setup.Route), 0))
-	found, err := ofi.Discover(query)
+	local, names := t.interfaces.Local(n.info, setup.Route), ports{t.interfaces, setup}
+	openCard := func(resources *unwind.Stack) (*card, error) { return n.openCard(local, resources) }
+	if t.query.Type == ofi.RDM {
+		return t.multiplexers.newQueue(local, openCard, names, setup, depth)
+	}
+	q := &routedQueue{ports: names}
+	own, err := openCard(&q.resources)
+	if err == nil {
+		err = q.open(own, setup, depth)
+	}
 	if err != nil {
-		return nil, err
-	}
-	own := &card{info: n.info, offer: found.Found[0], traits: t.traits, source: query.Source}
-	if err := own.open(); err != nil {
-		return nil, err
-	}
-	q := &routedQueue{interfaces: t.interfaces, setup: setup}
-	q.resources.Push(own.close)
-	if err := q.open(own, setup, depth); err != nil {
 		return nil, err
 	}
 	return q, nil
 }
 
-// A routedQueue takes only a port from its peer, which so cannot send it to another host.
+func (n networkInterface) openCard(local netip.Addr, resources *unwind.Stack) (*card, error) {
+	query := n.transport.query
+	query.Source = ofi.IPAddress(netip.AddrPortFrom(local, 0))
+	found, err := ofi.Discover(query)
+	if err != nil {
+		return nil, err
+	}
+	own := &card{info: n.info, offer: found.Found[0], traits: n.transport.traits, source: query.Source}
+	if err := own.open(); err != nil {
+		return nil, err
+	}
+	resources.Push(own.close)
+	return own, nil
+}
+
+// A routedQueue is a connected queue whose address is a port.
 type routedQueue struct {
 	queue
-	interfaces *tcpcommon.Interfaces
-	setup      driver.Setup
+	ports ports
 }
 
-func (q *routedQueue) Registrar() mr.Registrar { return localOnly{q.queue.Registrar()} }
-
-// localOnly keeps the provider from serving a region to peers, which only the protocol may do.
-type localOnly struct{ mr.Registrar }
-
-func (r localOnly) RegisterMemory(memory mr.Memory, _ mr.Access) (mr.Registration, error) {
-	return r.Registrar.RegisterMemory(memory, mr.Local)
-}
-
-func (q *routedQueue) Address() []byte {
-	bound, listens := q.address.AddrPort()
-	if !listens {
-		return nil
-	}
-	return tcpcommon.PortAddress(bound.Port())
-}
+func (q *routedQueue) Address() []byte { return q.ports.publish(q.address) }
 
 func (q *routedQueue) Connect(ctx context.Context, peer []byte) error {
 	if q.listener != nil {
 		return q.connect(ctx, nil)
 	}
-	target, err := q.interfaces.Target(q.setup, peer)
+	target, err := q.ports.resolve(peer, 0)
 	q.fail(err)
-	return q.connect(ctx, ofi.IPAddress(target))
+	return q.connect(ctx, target)
 }

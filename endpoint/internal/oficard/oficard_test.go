@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -93,9 +94,8 @@ func TestContractOnSoftwareProviders(t *testing.T) {
 		"connected":            {tcpProvider(), traitsOf("tcp")},
 		"sockets":              {"sockets", traitsOf("sockets")},
 		"datagrams":            {"tcp;ofi_rxm", traitsOf("tcp;ofi_rxm")},
-		"shared domain":        {"tcp;ofi_rxm", traits{types: traitsOf("efa").types}},
 		"one-sided, as on efa": {"tcp;ofi_rxm", likeEFA(0, nil)},
-		"one-sided, as on cxi": {"tcp;ofi_rxm", traits{oneSided: true, types: traitsOf("cxi").types}},
+		"one-sided, as on cxi": {"tcp;ofi_rxm", traitsOf("cxi")},
 	} {
 		t.Run(name, subject(test.provider, test.traits, loopback).Run)
 	}
@@ -107,6 +107,11 @@ func TestASendFinishesOnlyOnceThePeerHasIt(t *testing.T) {
 		for _, size := range []int{1, 8192} { // injected or not
 			p := subject(provider, traitsOf(provider), loopback).Connect(t, size)
 			require.NoError(t, p.Listener.Queue.Receive([]driver.Request{p.Listener.Request(driver.Send, 0, size)}))
+			resume := func() {}
+			if q, ok := p.Listener.Queue.(*datagramQueue); ok { // its goroutine would poll
+				resume = sync.OnceFunc(q.lock().Unlock)
+				t.Cleanup(resume)
+			}
 			_, err := p.Dialer.Queue.Post([]driver.Request{p.Dialer.Request(driver.Send, 0, size)})
 			require.NoError(t, err)
 			for range 20 {
@@ -115,6 +120,7 @@ func TestASendFinishesOnlyOnceThePeerHasIt(t *testing.T) {
 				require.Zero(t, finished, "%s, %d bytes: the peer has not polled", provider, size)
 				time.Sleep(time.Millisecond)
 			}
+			resume()
 			p.Until(func() bool { return p.Dialer.Finished == 1 && len(p.Listener.Sizes) == 1 })
 		}
 	}
@@ -148,7 +154,8 @@ func TestIWARPLeavesPutAndGetToTheOwner(t *testing.T) {
 
 func TestNarrowTagsAreRejected(t *testing.T) {
 	require.ErrorContains(t, checkOffer(&ofi.Info{Type: ofi.RDM, TagBits: 39}), "tags of 39 bits")
-	require.NoError(t, checkOffer(&ofi.Info{Type: ofi.RDM, TagBits: 40}))
+	require.ErrorContains(t, checkOffer(&ofi.Info{Type: ofi.RDM, TagBits: 48, InjectSize: 8}), "injects 8 bytes")
+	require.NoError(t, checkOffer(&ofi.Info{Type: ofi.RDM, TagBits: 48, InjectSize: 192, RxSize: 1024}))
 	untagged := &ofi.Info{Type: ofi.MSG, Source: ofi.IPAddress(netip.AddrPortFrom(loopback, 0))}
 	require.NoError(t, checkOffer(untagged))
 }

@@ -25,7 +25,7 @@ const (
 	retryPause = time.Millisecond
 )
 
-// A queue asks for the completion of every operation. Providers other than verbs complete
+// A queue is one connected endpoint. It asks for the completion of every operation. Providers other than verbs complete
 // out of order, and verbs signals each request to the card even when told not to report it.
 type queue struct {
 	connection
@@ -39,23 +39,9 @@ type queue struct {
 	polls     uint
 
 	transmits, receives *cardkit.Window
-	kinds               [3]ofi.OpKind  // by driver.Opcode
-	flags               [3]ofi.OpFlags // likewise
-	receiveKind         ofi.OpKind
 	ops                 []ofi.Op
 	completions         [32]ofi.Completion
 	err                 error
-}
-
-func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (driver.Queue, error) {
-	if err := c.traits.checkRoute(setup.Route); err != nil {
-		return nil, err
-	}
-	q := &queue{}
-	if err := q.open(c, setup, depth); err != nil {
-		return nil, err
-	}
-	return q, nil
 }
 
 // open releases all of q's resources if it fails.
@@ -64,16 +50,9 @@ func (q *queue) open(c *card, setup driver.Setup, depth driver.Depth) (err error
 	offer := c.offer
 	depth = driver.Depth{Transmit: max(min(depth.Transmit, offer.TxSize), 1), Receive: max(min(depth.Receive, offer.RxSize), 1)}
 	q.card = c
-	q.limits = driver.QueueLimits{Depth: depth, MaxSend: min(offer.MaxMessage, cmp.Or(c.traits.maxSend, math.MaxInt32)), WriteNeedsRead: c.traits.flushByRead}
+	q.limits = driver.QueueLimits{Depth: depth, MaxSend: c.maxSend(), WriteNeedsRead: c.traits.flushByRead}
 	q.transmits, q.receives = cardkit.NewWindow(depth.Transmit, int64(offer.MaxMessage)), cardkit.NewWindow(depth.Receive, math.MaxInt32)
-	q.kinds = [3]ofi.OpKind{driver.Send: ofi.OpSend, driver.Write: ofi.OpWrite, driver.Read: ofi.OpRead}
 	q.ops = make([]ofi.Op, max(depth.Transmit, depth.Receive))
-	if q.receiveKind = ofi.OpRecv; offer.Type == ofi.RDM {
-		q.kinds[driver.Send], q.receiveKind = ofi.OpSendTagged, ofi.OpRecvTagged
-	}
-	if q.flags[driver.Send] = c.traits.sendFlags(); !c.traits.flushByRead {
-		q.flags[driver.Write] = ofi.DeliveryComplete
-	}
 	config := ofi.CQConfig{Size: depth.Transmit + depth.Receive, PollOnly: c.traits.stuckDescriptor}
 	if q.cq, err = c.domain.OpenCQ(config); q.resources.Keep(q.cq, err) != nil {
 		return err
@@ -95,9 +74,7 @@ func (q *queue) findDescriptors() error {
 		return err
 	}
 	q.addDescriptor(q.cq.Descriptor())
-	if q.events != nil {
-		q.addDescriptor(q.events.Descriptor())
-	}
+	q.addDescriptor(q.events.Descriptor())
 	return nil
 }
 
@@ -110,12 +87,7 @@ func (q *queue) addDescriptor(fd int, ok bool) {
 
 func (q *queue) Limits() driver.QueueLimits { return q.limits }
 
-func (q *queue) Registrar() mr.Registrar {
-	if q.endpoint == nil {
-		return q.card.domain
-	}
-	return q.endpoint.Registrar()
-}
+func (q *queue) Registrar() mr.Registrar { return q.card.domainRegistrar() }
 
 // fail keeps the first cause.
 func (q *queue) fail(err error) {
@@ -147,7 +119,7 @@ func (q *queue) Post(requests []driver.Request) (int, error) {
 func (q *queue) flushReceives() {
 	ops := q.stage(q.receives)
 	for i := range ops {
-		ops[i].Kind, ops[i].Flags = q.receiveKind, 0
+		ops[i].Kind, ops[i].Flags = ofi.OpRecv, 0
 	}
 	q.post(q.receives, ops)
 }
@@ -157,9 +129,16 @@ func (q *queue) flushTransmits() {
 	for i := range ops {
 		op := &ops[i]
 		piece := q.transmits.Piece(op.ID)
-		op.Kind, op.Flags, op.Remote = q.kinds[piece.Op], q.flags[piece.Op], ofi.Remote{Addr: piece.RemoteAddr, Key: piece.RemoteKey}
-		if piece.Op == driver.Send && int(piece.Len) <= q.card.offer.InjectSize && !piece.OnGPU {
-			op.Flags |= ofi.Inject
+		op.Remote = ofi.Remote{Addr: piece.RemoteAddr, Key: piece.RemoteKey}
+		switch {
+		case piece.Op == driver.Send:
+			op.Kind, op.Flags = ofi.OpSend, q.card.sendFlags(piece)
+		case piece.Op == driver.Read:
+			op.Kind, op.Flags = ofi.OpRead, 0
+		case q.card.traits.flushByRead:
+			op.Kind, op.Flags = ofi.OpWrite, 0
+		default:
+			op.Kind, op.Flags = ofi.OpWrite, ofi.DeliveryComplete
 		}
 	}
 	q.post(q.transmits, ops)
@@ -174,7 +153,7 @@ func (q *queue) stage(w *cardkit.Window) []ofi.Op {
 	ops := q.ops[:end-first]
 	for i := range ops {
 		op := &ops[i]
-		op.ID, op.Peer, op.Tag = first+uint64(i), q.peer, q.tag
+		op.ID = first + uint64(i)
 		piece := w.Piece(op.ID)
 		op.Buffer = ofi.RegisteredAt(piece.Addr, int(piece.Len), piece.LocalKey)
 	}
@@ -215,7 +194,7 @@ func (q *queue) Poll(sizes []int) (finished int, received []int, err error) {
 // connection ended is still delivered.
 func (q *queue) reap(withEvents bool) {
 	var ended, cause error
-	for more := withEvents && q.events != nil; more && ended == nil; {
+	for more := withEvents; more && ended == nil; {
 		var event ofi.Event
 		if event, more, ended = q.events.Poll(); more {
 			ended = ending(event)
@@ -229,7 +208,7 @@ func (q *queue) reap(withEvents bool) {
 				if cause == nil || errors.Is(cause, ofi.ErrCanceled) { // others may be flushed ahead of the culprit
 					cause = c.Err
 				}
-			case c.Kind == q.receiveKind:
+			case c.Kind == ofi.OpRecv:
 				q.receives.Done(c.ID, c.Len)
 			case c.Kind != 0:
 				q.transmits.Done(c.ID, c.Len)
@@ -266,7 +245,7 @@ func (q *queue) maySleep() bool {
 		return true
 	}
 	safe, err := q.cq.TryWait()
-	if safe && q.events != nil {
+	if safe {
 		safe, err = q.events.TryWait()
 	}
 	q.fail(err)

@@ -1,6 +1,8 @@
 // Package oficard is the driver for libfabric: verbs, efa, cxi, tcp and any other provider.
-// Each queue is one endpoint, so that closing it gives every buffer back. That is a connected
-// endpoint where the provider has them, and otherwise a reliable datagram endpoint with a single peer.
+//
+// Where the provider has connected endpoints each queue is one, so that closing it gives every buffer back.
+// Otherwise all of a card's queues share one reliable datagram endpoint, which a multiplexer replaces when
+// nothing less gives a queue's buffers back.
 package oficard
 
 import (
