@@ -11,12 +11,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/weft/weft/endpoint"
 	"github.com/weft/weft/internal/rdmatest"
@@ -222,4 +225,23 @@ func TestAProviderBuiltApartIsPrivateToo(t *testing.T) {
 	require.NoError(t, err)
 	require.True(t, slices.ContainsFunc(found.Rejected, func(r ofi.Rejection) bool { return r.Candidate == "uncached" }), "%v", found.Rejected)
 	other.stop()
+}
+
+func TestThePrivateCopyNeedsNoProc(t *testing.T) {
+	if !withOnlyLoopback(t) {
+		return
+	}
+	folder := t.TempDir()
+	t.Setenv("TMPDIR", folder)
+	runtime.LockOSThread() // which ends with the test, and alone has these mounts
+	require.NoError(t, unix.Unshare(unix.CLONE_NEWNS))
+	require.NoError(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
+	require.NoError(t, unix.Mount("tmpfs", "/proc", "tmpfs", 0, ""))
+	_, err := ofi.Discover(ofi.Query{Provider: "tcp"})
+	require.NoError(t, err)
+	require.NoError(t, unix.Unmount("/proc", 0))
+
+	maps, err := os.ReadFile("/proc/self/maps")
+	require.NoError(t, err)
+	require.Regexp(t, regexp.QuoteMeta(folder)+`/libfabric\S+ \(deleted\)`, string(maps))
 }
