@@ -112,6 +112,7 @@ func TestVariationsVerify(t *testing.T) {
 		"bw -op send,tagged,stream,get -size 3,5000 -goroutines 8 -batch 1,5 -memory registered -busy",
 		"bw -op send,tagged -size 3,5000 -goroutines 8 -api sender",
 		"lat -op rpc,attach,weftgrpc,drpc -size 5000 -goroutines 8 -memory registered",
+		"bw -op put,stream,rpc,grpc -size 70001 -transport socket,go/tcp -tls",
 		"lat -op send,stream -size 64 -bulk 1m -pause 100us",
 	} {
 		records[job.Result](t, line+brief+" -verify")

@@ -30,6 +30,7 @@ func measure(ctx context.Context, o *options, args []string) error {
 	single(o, &runner.Connect, "connect", "the `host:port` of a weftbench serve (default a child process)", address)
 	single(o, &base.PeerMemory, "peer-memory", "the `kind` of the passive end's buffers (default as -memory)", choice("memory", job.Memories))
 	o.BoolVar(&runner.DisableMapping, "no-mapping", false, "on shm, have registered memory served rather than mapped")
+	o.BoolVar(&base.TLS, "tls", false, "encrypt with Config.TLS, or Go's sockets with crypto/tls; a server needs it too")
 	single(o, &base.Span, "span", "the `size` of the memory over which put and get are scattered (default 64MiB)", size)
 	single(o, &base.Bulk, "bulk", "keep puts of this `size` running on the same connection", size)
 	single(o, &base.Pause, "pause", "sleep for this `time` before each call, to time waking up", duration(0))

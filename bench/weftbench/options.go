@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"errors"
 	"flag"
 	"fmt"
@@ -27,6 +28,7 @@ type options struct {
 
 	transports, devices []string
 	fabric              job.Fabric
+	tls                 *tls.Config // a server's
 	grid                job.Grid
 }
 
@@ -53,7 +55,7 @@ func (o *options) parse(args []string) error {
 }
 
 func (o *options) config() endpoint.Config {
-	return o.fabric.Apply(endpoint.Config{Transports: o.transports, Devices: o.devices})
+	return o.fabric.Apply(endpoint.Config{Transports: o.transports, Devices: o.devices, TLS: o.tls})
 }
 
 // usableTransports returns those that -transport names, which must all work, or else all that a default endpoint has.

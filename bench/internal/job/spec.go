@@ -129,6 +129,7 @@ type Spec struct {
 	Bulk   int  `json:"bulk_bytes,omitempty"`
 	Busy   bool `json:"busy,omitempty"` // both processes allocate all the while
 	Verify bool `json:"verify"`
+	TLS    bool `json:"tls,omitempty"` // Config.TLS, or crypto/tls on Go's sockets
 
 	// A Fleet has Conns connections, with Goroutines on each. Together they
 	// make Rate requests a second, or if that is zero as many as they can.
@@ -262,6 +263,8 @@ func (s Spec) conflict() string {
 	switch {
 	case s.IsGo() && (s.Op != Stream && s.Op != GRPC && s.Op != DRPC || s.Bulk > 0):
 		return "Go's sockets have only -op stream, grpc and drpc, and no -bulk"
+	case s.TLS && (s.API == OFI || !s.IsGo() && s.Transport != "" && s.Transport != Socket && s.Transport != Shm):
+		return "-tls goes only with socket, shm and Go's sockets"
 	case s.Op == Stream && s.Size == 0:
 		return "a stream has no empty messages; give -size 1 or more"
 	case s.API == Batch && !batchable:
@@ -314,6 +317,7 @@ func (s Spec) How() string {
 	add(s.PeerMemory != s.Memory && s.PeerMemory != "", "peer %s", s.PeerMemory)
 	add(s.Pause > 0, "every %v", s.Pause)
 	add(s.Bulk > 0, "beside %s puts", units.Size(s.Bulk))
+	add(s.TLS, "TLS")
 	add(s.Busy, "allocating")
 	return strings.Join(parts, ", ")
 }

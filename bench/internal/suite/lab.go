@@ -99,7 +99,7 @@ func (e entry) calling(system job.Op) entry {
 
 // on returns the counterpart of e on Go's sockets.
 func (e entry) on(op job.Op) entry {
-	return entry{job.Spec{Mode: e.Mode, Transport: e.socket(), Op: op, Size: e.Size, Duration: e.Duration, Pause: e.Pause, Busy: e.Busy}, e.by}
+	return entry{job.Spec{Mode: e.Mode, Transport: e.socket(), Op: op, Size: e.Size, Duration: e.Duration, Pause: e.Pause, Busy: e.Busy, TLS: e.TLS}, e.by}
 }
 
 // in returns the counterpart of e in a reference program, with that many operations in flight.

@@ -22,10 +22,21 @@ func (l *targetList) addSocket() {
 		l.add("1 MiB "+t.name+", to C", faster, 0.85, large, windowedC(large))
 		l.add("16 MiB "+t.name+", to C", faster, 0.95, huge, windowedC(huge))
 	}
+	l.addEncrypted()
 	for _, way := range fleetWays {
 		l.addSocketRequests(way.op, way.name)
 		l.addSocketConnections(way.op, way.name)
 	}
+}
+
+// addEncrypted adds the targets of Config.TLS. Their references are encrypted too.
+func (l *targetList) addEncrypted() {
+	for _, t := range transfers {
+		large := with(l.entry(job.Bandwidth, t.op, units.MiB), func(e *entry) { e.TLS = true })
+		l.add("TLS: 1 MiB "+t.name+", to crypto/tls", faster, 0.9, large, large.on(job.Stream))
+	}
+	calls := with(l.entry(job.Latency, job.RPC, 64), func(e *entry) { e.TLS, e.Goroutines = true, 64 })
+	l.add("TLS: rpc, 64 callers, to gRPC", faster, 5, calls, calls.calling(job.GRPC))
 }
 
 func (l *targetList) addSocketRequests(op job.Op, way string) {

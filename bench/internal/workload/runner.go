@@ -19,7 +19,7 @@ const (
 	// Loopback is where servers on this host listen.
 	Loopback = "127.0.0.1:0"
 	// ServeCommand is the subcommand by which a Runner starts a private Server, which prints
-	// its address. The flags -transport and -device, and those of a job.Fabric, may follow.
+	// its address. The flags -transport, -device and -tls, and those of a job.Fabric, may follow.
 	ServeCommand = "internal-serve"
 )
 
@@ -32,7 +32,12 @@ type Runner struct {
 	// DisableMapping is set in this side's endpoint, which turns mapping off for both.
 	DisableMapping bool
 
-	peers map[string]*peer // by transport
+	peers map[path]*peer
+}
+
+type path struct {
+	transport string
+	tls       bool
 }
 
 type peer struct {
@@ -76,18 +81,24 @@ func (r *Runner) Run(ctx context.Context, spec job.Spec) (job.Result, error) {
 }
 
 // peerFor returns the endpoint and the server for a job, and opens them on first use.
-func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (*peer, error) {
+func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (_ *peer, err error) {
 	transport, config := spec.Transport, endpoint.Config{Devices: r.Devices, DisableMapping: r.DisableMapping}
 	if spec.IsGo() || spec.API == job.OFI { // the connection then carries no data
 		if transport = job.Socket; r.Connect != "" {
 			transport = ""
 		}
 	}
-	if p := r.peers[transport]; p != nil {
+	key := path{transport, spec.TLS}
+	if p := r.peers[key]; p != nil {
 		return p, nil
 	}
 	if transport != "" {
 		config.Transports = []string{transport}
+	}
+	if spec.TLS {
+		if config.TLS, err = job.ThrowawayTLS(); err != nil {
+			return nil, err
+		}
 	}
 	p := &peer{addr: r.Connect}
 	if err := p.open(ctx, config, r.Fabric); err != nil {
@@ -95,9 +106,9 @@ func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (*peer, error) {
 		return nil, err
 	}
 	if r.peers == nil {
-		r.peers = map[string]*peer{}
+		r.peers = map[path]*peer{}
 	}
-	r.peers[transport] = p
+	r.peers[key] = p
 	return p, nil
 }
 
@@ -105,6 +116,9 @@ func (r *Runner) peerFor(ctx context.Context, spec job.Spec) (*peer, error) {
 func (p *peer) open(ctx context.Context, config endpoint.Config, fabric job.Fabric) (err error) {
 	if p.addr == "" {
 		args := append([]string{ServeCommand}, fabric.Flags()...)
+		if config.TLS != nil {
+			args = append(args, "-tls")
+		}
 		for name, values := range map[string][]string{"-transport": config.Transports, "-device": config.Devices} {
 			if len(values) > 0 {
 				args = append(args, name, strings.Join(values, ","))

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"os"
@@ -55,7 +56,7 @@ func (p *passive) acceptStream() error {
 	wait, cancel := context.WithTimeout(p.ctx, setupTimeout)
 	defer cancel()
 	context.AfterFunc(wait, func() { _ = listener.Close() })
-	streams, err := p.openStreams(listener.Accept)
+	streams, err := p.openStreams(listener.Accept, tls.Server)
 	switch {
 	case err != nil:
 		return err
@@ -68,7 +69,7 @@ func (p *passive) acceptStream() error {
 }
 
 // openStreams opens as many as the job needs. They close with it, which is how a cancellation reaches their calls.
-func (e *end) openStreams(open func() (net.Conn, error)) (streams []net.Conn, err error) {
+func (e *end) openStreams(open func() (net.Conn, error), secure func(net.Conn, *tls.Config) *tls.Conn) (streams []net.Conn, err error) {
 	for range calls.Streams(e.spec) {
 		stream, err := open()
 		if err != nil {
@@ -76,7 +77,13 @@ func (e *end) openStreams(open func() (net.Conn, error)) (streams []net.Conn, er
 		}
 		context.AfterFunc(e.ctx, func() { _ = stream.Close() })
 		e.onClose(stream.Close)
-		streams = append(streams, stream)
+		if streams = append(streams, stream); e.spec.TLS && e.spec.IsGo() {
+			config, err := job.ThrowawayTLS()
+			if err != nil {
+				return nil, err
+			}
+			streams[len(streams)-1] = secure(stream, config)
+		}
 	}
 	return streams, nil
 }
@@ -96,7 +103,7 @@ func (c *client) setUpStream(where string) (steps []meter.Step, err error) {
 			return dialer.DialContext(c.ctx, "tcp", addr)
 		}
 		return c.ep.DialStream(c.ctx, addr)
-	})
+	}, tls.Client)
 	if err != nil {
 		return nil, needsPort(err)
 	}
