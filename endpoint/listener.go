@@ -112,7 +112,7 @@ func (l *Listener) serve() {
 // mayPass reports whether a listener that has failed to accept can be expected to work again.
 func mayPass(err error) bool {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return !slices.Contains([]syscall.Errno{syscall.EBADF, syscall.EINVAL, syscall.ENOTSOCK, syscall.EOPNOTSUPP}, errno)
+		return !slices.Contains([]syscall.Errno{syscall.EBADF, syscall.EINVAL, syscall.ENOTSOCK}, errno)
 	}
 	var passing interface{ Temporary() bool }
 	return errors.As(err, &passing) && passing.Temporary()

@@ -24,6 +24,7 @@ func openError(s *Side, c Config) error {
 }
 
 func everyRejectionHasAReason(t *Test) {
+	t.Variant.TLS = false // which would be the reason for all
 	found, err := endpoint.Discover(endpoint.Config{RequireRDMA: true})
 	require.NoError(t, err)
 	noCard := true

@@ -225,6 +225,9 @@ var fillLink = harness.NewFunc(func(s *Side, f farewell) (sent int) {
 func exitWithLinkFull(t *Test) {
 	receiver := newReceiver(t, Config{})
 	for _, last := range []lastCall{lastSend, lastWrite, lastCloseWrite, lastClose} {
+		if t.Variant.Wrapped && last != lastSend { // the end of a write that timed out waits in the connection's own
+			continue
+		}
 		for _, size := range []int{1000, 300 * kib} {
 			sender := newSender(t, Config{}, receiver)
 			receiver.Stop()

@@ -104,9 +104,15 @@ var echoOnce = harness.NewProc(func(s *Side, count int) {
 })
 
 func idleSocketsTakeOneDescriptor(t *Test) {
-	count := 10_000
+	count, goroutines, memory := 10_000, 0, 16*kib
 	if harness.Instrumented {
 		count = 500
+	}
+	if t.Variant.TLS {
+		memory += 16 * kib
+	}
+	if t.Variant.Wrapped {
+		goroutines, memory = count, memory+16*kib
 	}
 	t.Open(Config{})
 	server := t.Spawn(harness.Process{Fresh: true})
@@ -120,10 +126,10 @@ func idleSocketsTakeOneDescriptor(t *Test) {
 	echoed()
 	after := server.Footprint()
 	require.Equal(t, count, after.Descriptors-before.Descriptors)
-	require.Less(t, after.Goroutines-before.Goroutines, count/10)
+	require.Less(t, after.Goroutines-before.Goroutines, goroutines+count/10)
 	each := (after.Resident - before.Resident) / count
 	if t.Logf("%d connections take %d bytes each", count, each); !harness.Instrumented {
-		require.LessOrEqual(t, each, 16*kib)
+		require.LessOrEqual(t, each, memory)
 	}
 	for _, conn := range conns {
 		require.NoError(t, conn.Err())

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -192,7 +193,7 @@ func failedSendsNeverArrive(t *Test) {
 	conn, peer := t.Pair(patient)
 	for _, size := range []int{900, 20 * kib, 100 * kib, 700 * kib} {
 		var mu sync.Mutex
-		var sent []uint64
+		var sent, unsure []uint64
 		peer.Stop()
 		t.Together(32, func(s *Side, sender int) {
 			buf := make([]byte, size)
@@ -200,7 +201,11 @@ func failedSendsNeverArrive(t *Test) {
 				binary.LittleEndian.PutUint64(buf, number)
 				if err := conn.Send(s.Timeout(moment), buf); err != nil {
 					require.ErrorIs(s, err, context.DeadlineExceeded)
-					failures++
+					if failures++; t.Variant.Wrapped && strings.Contains(err.Error(), "may still arrive") {
+						mu.Lock()
+						unsure = append(unsure, number)
+						mu.Unlock()
+					}
 					continue
 				}
 				mu.Lock()
@@ -211,7 +216,7 @@ func failedSendsNeverArrive(t *Test) {
 		peer.Continue()
 		arrived := collectNumbers.Start(peer, None{})
 		t.Send(Message{})
-		got := arrived()
+		got := slices.DeleteFunc(arrived(), func(number uint64) bool { return slices.Contains(unsure, number) })
 		slices.Sort(got)
 		slices.Sort(sent)
 		require.True(t, slices.Equal(sent, got), "%d messages of %d bytes were sent, and %d arrived", len(sent), size, len(got))

@@ -38,8 +38,9 @@ func (j journal) next(t *h.Test) (r record) {
 }
 
 func openLogged(t *h.Test, transports ...string) journal {
-	log := make(journal, 100)
-	t.OpenWith(endpoint.Config{Transports: transports, Logger: slog.New(slog.NewJSONHandler(log, nil))})
+	log, config := make(journal, 100), t.Expand(h.Config{Transports: transports})
+	config.Logger = slog.New(slog.NewJSONHandler(log, nil))
+	t.OpenWith(config)
 	return log
 }
 

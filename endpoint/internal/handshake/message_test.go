@@ -14,8 +14,9 @@ import (
 
 var everyField = message{
 	Address: bytes.Repeat([]byte{1}, 3*usualMessage),
+	Ticket:  []byte{3},
 	Problem: "none",
-	hello: hello{Owner: math.MaxUint64, Nonce: []byte{2}, Stream: true, RequireRDMA: true, Offers: []offer{
+	hello: hello{Owner: math.MaxUint64, Nonce: []byte{2}, Stream: true, RequireRDMA: true, Encrypts: true, TakesFlows: true, Offers: []offer{
 		{Transport: "bare"},
 		{"verbs", []driver.Info{
 			{Name: "a", Detail: "b", Dialect: "c", Addr: netip.MustParsePrefix("10.0.0.1/8"), Speed: 4e11, NUMA: -1, Native: driver.Get, Adopts: true},

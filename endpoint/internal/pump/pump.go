@@ -6,6 +6,7 @@ package pump
 
 import (
 	"bytes"
+	"cmp"
 	"net"
 	"sync"
 	"time"
@@ -20,6 +21,8 @@ const (
 	writeStep = 32 << 10
 	// closeWait bounds Close, since a connection's own may wait for its peer.
 	closeWait = 100 * time.Millisecond
+	// lastWords is how long reads must bring nothing before a failed write ends the connection.
+	lastWords = 500 * time.Millisecond
 )
 
 var largeReads = sync.Pool{New: func() any { return new([largeRead]byte) }}
@@ -40,12 +43,12 @@ type Conn struct {
 	stirred bool // by an event, since Clear
 
 	inbox   bytes.Buffer
+	reads   uint64
 	readErr error // follows the inbox
 
-	outbox   []byte // the writing goroutine's, while writing
-	writing  bool
-	written  int // and not yet collected
-	writeErr error
+	outbox  []byte // the writing goroutine's, while writing
+	writing bool
+	written int // and not yet collected
 }
 
 // Wrap returns conn itself if a link can drive its descriptor, and otherwise a *Conn that has taken it over.
@@ -80,13 +83,13 @@ func (c *Conn) readInto(buffer []byte) (n int, more bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.inbox.Write(buffer[:max(n, 0)])
-	c.readErr = err
+	c.reads, c.readErr = c.reads+1, cmp.Or(c.readErr, err)
 	c.changed.Broadcast()
 	c.stir()
 	for c.inbox.Len() >= readAhead && !c.closed {
 		c.changed.Wait()
 	}
-	return n, err == nil && !c.closed
+	return n, c.readErr == nil && !c.closed
 }
 
 func (c *Conn) stir() {
@@ -143,18 +146,38 @@ func (c *Conn) writeOutbox() {
 		rest = rest[n:]
 		more = len(rest) > 0 && err == nil
 		c.mu.Lock()
-		c.written, c.writeErr, c.writing = c.written+n, err, more
+		if c.written, c.writing = c.written+n, more; err != nil {
+			c.failOnceQuiet(err)
+		}
 		c.stir()
 		c.mu.Unlock()
 	}
 }
 
-// Collect returns how many bytes the connection has taken since the last call.
-func (c *Conn) Collect() (written int, err error) {
+// failOnceQuiet ends the connection with a write's error, but only behind all that the peer had sent.
+// Mostly a read fails first. It is called with the mutex held.
+func (c *Conn) failOnceQuiet(err error) {
+	reads, reading := c.reads, c.inbox.Len() < readAhead
+	time.AfterFunc(lastWords, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		switch {
+		case c.closed || c.readErr != nil:
+		case reading && c.reads == reads:
+			c.readErr = err
+			c.stir()
+		default:
+			c.failOnceQuiet(err)
+		}
+	})
+}
+
+// Collect returns how many bytes the connection has taken since the last call. A failure shows in Take.
+func (c *Conn) Collect() (written int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	written, c.written = c.written, 0
-	return written, c.writeErr
+	return written
 }
 
 // Clear comes before the calls that find nothing to take or to collect.

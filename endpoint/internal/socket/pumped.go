@@ -33,9 +33,9 @@ func (p *pumped) write(parts *ring.Ring[part]) (n int, full bool, err error) {
 			})
 		})
 	}
-	n, err = p.conn.Collect()
+	n = p.conn.Collect()
 	p.given, p.written = p.given-n, p.written+uint64(n)
-	return n, p.given > 0, err
+	return n, p.given > 0, nil
 }
 
 // gather appends the oldest bytes of parts to an empty batch.
