@@ -124,8 +124,9 @@ func (b *Batch) Pages(kind wire.Kind, remote *mr.Remote, remotePages []int, loca
 	}
 	whole, reach, err := b.buffer(&Local{Span: local, IsSpan: true})
 	region, start, accessErr := b.conn.locate(kind, remote, driver.Buffer{}, remote.Len())
-	checked := err == nil && accessErr == nil && b.conn.config.PeerTable == nil // in one process each page may overlap
-	remoteCount, localCount, counter := remote.Len()/pageSize, local.Length/pageSize, CounterOf(kind)
+	checked := err == nil && accessErr == nil && len(localPages) <= math.MaxInt32-int(b.count) &&
+		b.conn.config.PeerTable == nil // in one process each page may overlap
+	remoteCount, localCount, added := remote.Len()/pageSize, local.Length/pageSize, uint64(0)
 	for i, there := range remotePages {
 		switch here := localPages[i]; {
 		case here < 0 || here >= localCount || there < 0 || there >= remoteCount:
@@ -133,10 +134,14 @@ func (b *Batch) Pages(kind wire.Kind, remote *mr.Remote, remotePages []int, loca
 		case !checked:
 			page := remote.Slice(there*pageSize, pageSize)
 			b.Transfer(kind, &page, &Local{Span: local.Slice(here*pageSize, pageSize), IsSpan: true})
-		case b.admit(counter, pageSize, nil):
+		default:
+			b.count++
+			added++
 			b.addPiece(kind, whole.Slice(here*pageSize, pageSize), reach, region, start+there*pageSize)
 		}
 	}
+	total := &b.totals[CounterOf(kind)]
+	total.Ops, total.Bytes = total.Ops+added, total.Bytes+added*uint64(pageSize)
 }
 
 // addPiece adds the operation that was admitted last, to the piece before it if they are neighbours at both ends.
@@ -151,7 +156,10 @@ func (b *Batch) addPiece(kind wire.Kind, local driver.Buffer, reach uintptr, reg
 			return
 		}
 	}
-	b.reach, b.pieces = reach, slices.Grow(b.pieces, 1)[:n+1]
+	if n == cap(b.pieces) {
+		b.pieces = slices.Grow(b.pieces, 1)
+	}
+	b.reach, b.pieces = reach, b.pieces[:n+1]
 	p := &b.pieces[n] // filled in place, as in send
 	p.local, p.region, p.offset, p.index, p.gate, p.kind = local, uint64(region), uint64(offset), b.count-1, int32(len(b.sends)), kind
 }
