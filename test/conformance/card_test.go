@@ -15,7 +15,7 @@ import (
 )
 
 func TestRDMACard(t *testing.T) {
-	harness.OnCards(t, cardMovesRegisteredMemoryItself, plainSlicesAreCached, memlockLimitIsExplained)
+	harness.OnCards(t, cardMovesRegisteredMemoryItself, largeMessagesOverlap, plainSlicesAreCached, memlockLimitIsExplained)
 }
 
 // cardMovesRegisteredMemoryItself stops the target, so that no processor can copy for it.
@@ -35,6 +35,34 @@ func cardMovesRegisteredMemoryItself(t *Test) {
 	stats := t.Endpoint.Stats()
 	require.Zero(t, stats.Transports[t.Transport].Unregistered)
 	require.Zero(t, stats.Cache.Misses+stats.Cache.Hits)
+}
+
+// overlapping are the sizes of messages that are sent at once. The first comes from a region that the
+// receiver's card may read, and the second is a plain slice that is registered in the background.
+var overlapping = []int{2*mib + 10, 2*mib + 20, 64 * kib, 100 * kib, 200 * kib, 10}
+
+var sendOverlapping = harness.NewStep(func(s *Side) {
+	s.Together(len(overlapping), func(s *Side, i int) {
+		message := Seed(i).Bytes(overlapping[i])
+		if i == 0 {
+			message = Seed(i).Fill(s.Alloc(len(message), mr.RemoteRead).Bytes())
+		}
+		require.NoError(s, s.Conn.SendTagged(s.Ctx, uint64(i), message))
+		clear(message)
+	})
+})
+
+func largeMessagesOverlap(t *Test) {
+	conn, peer := t.Pair(Config{})
+	sent := sendOverlapping.Start(peer, harness.None{})
+	t.Together(len(overlapping), func(s *Side, i int) {
+		got := make([]byte, overlapping[i])
+		n, _, err := conn.RecvTagged(s.Ctx, uint64(i), 0, got)
+		require.NoError(s, err)
+		require.Equal(s, len(got), n)
+		Seed(i).Check(s, got)
+	})
+	sent()
 }
 
 // oneCard is for tests that count registrations, of which each card has its own.

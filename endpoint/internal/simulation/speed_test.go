@@ -163,7 +163,11 @@ func eachScenario(all []scenario, run func(name string, rails int, work workload
 }
 
 func TestLineRate(t *testing.T) {
-	eachScenario(scenarios(64<<10, 200<<10, 1<<20+4096, 2<<20), func(name string, rails int, work workload, size int) {
+	sizes := []int{64 << 10, 200 << 10, 1<<20 + 4096, 2 << 20}
+	if testing.Short() {
+		sizes = sizes[:1]
+	}
+	eachScenario(scenarios(sizes...), func(name string, rails int, work workload, size int) {
 		t.Run(name, func(t *testing.T) {
 			percent := measure(t, rails, verbsLike, work, inFlight, size)
 			assert.GreaterOrEqual(t, percent, 90.0)
