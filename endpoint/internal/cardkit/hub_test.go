@@ -171,3 +171,13 @@ func TestAllowancesNeverOverrunTheQueueOrStarveAMember(t *testing.T) {
 		require.Equal(t, spare, h.spare.Load())
 	}
 }
+
+func TestAKeyThatIsUsedAgainBringsNothingOfItsLastHolder(t *testing.T) {
+	d, h, _ := newScriptedHub(t, 1)
+	d.send(0, "late")
+	d.pending = append(d.pending, func(h *Hub) { h.Complete(0, Completion{ID: 7}) })
+	successor := h.Join()
+	successor.Claim(0)
+	require.Empty(t, successor.Collect(nil))
+	require.Empty(t, successor.Arrivals(nil))
+}

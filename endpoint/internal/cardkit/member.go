@@ -32,10 +32,11 @@ type Member struct {
 	waker       *waker.Waker
 }
 
-// Claim routes the completions that bear key to m.
+// Claim routes the completions that bear key to m, which has yet to post under it.
 func (m *Member) Claim(key uint64) {
 	m.hub.mu.Lock()
 	defer m.hub.mu.Unlock()
+	m.hub.reap() // the key's last holder may have left some
 	m.hub.routes[key], m.keys = m, append(m.keys, key)
 }
 
