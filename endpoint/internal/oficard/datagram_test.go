@@ -279,6 +279,36 @@ func TestNonsenseFailsOnlyItsQueue(t *testing.T) {
 	requireWorks(t, bystander, 1)
 }
 
+type fullDevice struct{}
+
+func (fullDevice) RegisterMemory(mr.Memory, mr.Access) (mr.Registration, error) {
+	return nil, syscall.ENOMEM
+}
+
+func TestAnEndpointThatCannotPinItsSlotsDoesNotWaitForItself(t *testing.T) {
+	needLibrary(t)
+	a, b := newHost(t, traitsOf("cxi")), newHost(t, traitsOf("cxi"))
+	cache := rdmatest.Own(mr.NewCache(a.connect(b, 128).Dialer.Queue.Registrar(), mr.CacheConfig{}), nil)(t)
+	slice := make([]byte, 64<<10)
+	mr.Preload(slice, cache)
+	require.True(t, cache.Holds(slice))
+
+	refused, m := make(chan error, 1), a.multiplexer()
+	m.replacing.Lock()
+	defer m.replacing.Unlock()
+	go func() {
+		_, err := a.card.pinSlots(fullDevice{}, make([]byte, 4096))
+		refused <- err
+	}()
+	select {
+	case err := <-refused:
+		require.ErrorContains(t, err, "RLIMIT_MEMLOCK")
+	case <-rdmatest.Patience(t).Done():
+		require.Fail(t, "it waits to close the cache's entry")
+	}
+	require.True(t, cache.Holds(slice))
+}
+
 func TestMain(m *testing.M) {
 	_ = os.Setenv("FI_OFI_RXM_MSG_RX_SIZE", "128") // or each endpoint of the stand-in clears 50 MiB more
 	os.Exit(m.Run())

@@ -64,7 +64,7 @@ func (c *card) openSharedEndpoint() (_ *sharedEndpoint, err error) {
 	if e.address, err = e.Name(); err != nil {
 		return nil, err
 	}
-	registration, err := mr.Pin(e.Registrar(), e.memory, mr.Local)
+	registration, err := c.pinSlots(e.Registrar(), e.memory)
 	if e.resources.Keep(registration, err) != nil {
 		return nil, err
 	}
@@ -77,6 +77,26 @@ func (c *card) openSharedEndpoint() (_ *sharedEndpoint, err error) {
 		return nil, err
 	}
 	return e, nil
+}
+
+// pinSlots runs under the multiplexer's replacing lock, which closing a region of its table takes
+// too. So where there is such a table, it must not make room by emptying caches.
+func (c *card) pinSlots(registrar mr.Registrar, memory []byte) (mr.Registration, error) {
+	if c.regionsNeedEndpoint() {
+		registrar = finalRefusals{registrar}
+	}
+	return mr.Pin(registrar, memory, mr.Local)
+}
+
+// finalRefusals hides the cause of a refusal from [mr.Pin], which would try again.
+type finalRefusals struct{ mr.Registrar }
+
+func (r finalRefusals) RegisterMemory(memory mr.Memory, access mr.Access) (mr.Registration, error) {
+	registration, err := r.Registrar.RegisterMemory(memory, access)
+	if err != nil {
+		return nil, errors.New("pin an endpoint's receive buffers, which RLIMIT_MEMLOCK must allow: " + err.Error())
+	}
+	return registration, nil
 }
 
 func (e *sharedEndpoint) slot(number uint32) []byte {
