@@ -4,6 +4,7 @@ package card
 
 import (
 	"bytes"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -43,6 +44,27 @@ func TestOnlySmallGetsToAGPUAreDeclined(t *testing.T) {
 	}
 }
 
+// A marksCounter counts the requests of a queue that are marked ToGPU.
+type marksCounter struct {
+	driver.Queue
+	sends, receives int
+}
+
+func marks(requests []driver.Request) int {
+	return len(slices.DeleteFunc(slices.Clone(requests), func(r driver.Request) bool { return !r.ToGPU }))
+}
+
+func (q *marksCounter) Post(requests []driver.Request) (int, error) {
+	n, err := q.Queue.Post(requests)
+	q.sends += marks(requests[:n])
+	return n, err
+}
+
+func (q *marksCounter) Receive(buffers []driver.Request) error {
+	q.receives += marks(buffers)
+	return q.Queue.Receive(buffers)
+}
+
 func TestTailsGoFromAndIntoGPUs(t *testing.T) {
 	if double.Loaded() == "" {
 		double.Rerun(t, double.Current, t.Name())
@@ -53,7 +75,10 @@ func TestTailsGoFromAndIntoGPUs(t *testing.T) {
 		r := newRig(t, 1, config)
 		ends := r.connect(t)
 		var memory [2]driver.Buffer
+		var marked [2]marksCounter
 		for i, end := range ends {
+			l := end.Link.(*oneSidedLink)
+			marked[i].Queue, l.queue = l.queue, &marked[i]
 			region, err := end.Table.AllocGPU(0, minTail, mr.Local)
 			require.NoError(t, err)
 			defer func() { require.NoError(t, region.Close()) }()
@@ -74,6 +99,7 @@ func TestTailsGoFromAndIntoGPUs(t *testing.T) {
 		require.Equal(t, want, got)
 		require.NoError(t, stage.Read(got, memory[1]))
 		require.NotEqual(t, want, got, "it was copied")
+		require.Equal(t, []int{1, 0, 0, 1}, []int{marked[0].sends, marked[0].receives, marked[1].sends, marked[1].receives})
 
 		// The sender is not done until the receiver's card has read the GPU.
 		send(ends[0], []byte("head"), memory[1])

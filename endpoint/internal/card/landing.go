@@ -42,9 +42,11 @@ func (l *link) grant(offer route, destination driver.Buffer) {
 	} else {
 		tails.direct.Push(n)
 		tails.lane = l.nextLane(tails.lane)
-		if in.destinations = append(in.destinations, t.lease.request(driver.Send, tails.lane)); destination.OnGPU() {
-			grant = confirmed
+		receive := t.lease.request(driver.Send, tails.lane)
+		if receive.OnGPU {
+			grant, receive.ToGPU = confirmed, true
 		}
+		in.destinations = append(in.destinations, receive)
 	}
 	in.grants |= uint64(grant) << (routeBits * in.granted)
 	in.granted++

@@ -75,12 +75,13 @@ func (l *link) takeGrants(h *header) error {
 			out.sent++
 			at++
 		}
-		if grant == confirmed {
+		tails.lane = l.nextLane(tails.lane)
+		send := f.tail.lease.request(driver.Send, tails.lane)
+		if send.ToGPU = grant == confirmed; send.ToGPU {
 			f.awaited++
 			tails.unconfirmed.Push(n)
 		}
-		tails.lane = l.nextLane(tails.lane)
-		l.queueRequest(f.tail.lease.request(driver.Send, tails.lane), work{uint32(n), jobTail})
+		l.queueRequest(send, work{uint32(n), jobTail})
 	}
 	return nil
 }

@@ -122,4 +122,5 @@ type Request struct {
 	Op         Opcode // ignored by Receive
 	Lane       uint8  // 0 unless the queue is a SharedQueue
 	OnGPU      bool   // the CPU cannot read Addr, so it is never sent inline
+	ToGPU      bool   // marks a receive into a GPU, and the Send that fills it
 }

@@ -42,6 +42,19 @@ func TestRDMAContract(t *testing.T) {
 	s.Run(t)
 }
 
+func TestRDMAAWriteThatTakesAReceiveFailsItsQueue(t *testing.T) {
+	p := subject("verbs", traitsOf("verbs"), rdmatest.Addr(t)).Connect(t, 1000)
+	a, b := p.Dialer, p.Listener
+	require.NoError(t, b.Queue.Receive([]driver.Request{b.Request(driver.Send, 0, 8)}))
+	write := a.Transfer(driver.Write, b, 0, 1000)
+	_, err := a.Queue.(*queue).endpoint.Post([]ofi.Op{{
+		Kind: ofi.OpWrite, Flags: ofi.WithData, Buffer: ofi.Registered(a.Memory, write.LocalKey), Remote: ofi.Remote{Addr: write.RemoteAddr, Key: write.RemoteKey},
+	}})
+	require.NoError(t, err)
+	require.ErrorIs(t, p.Fails(b), syscall.EPROTO)
+	require.Empty(t, b.Sizes)
+}
+
 func TestRDMAVerbsIsRDMAAndStaysOnItsAddress(t *testing.T) {
 	addr := rdmatest.Addr(t)
 	transport := rdmatest.Own(Open("verbs", driver.Options{}))(t)

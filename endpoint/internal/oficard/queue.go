@@ -208,6 +208,8 @@ func (q *queue) reap(withEvents bool) {
 				if cause == nil || errors.Is(cause, ofi.ErrCanceled) { // others may be flushed ahead of the culprit
 					cause = c.Err
 				}
+			case c.Kind == ofi.OpRecv && c.PeerWrite: // its size is the peer's choice, and its buffer stale
+				cause = cmp.Or(cause, violation("a write that used up a receive"))
 			case c.Kind == ofi.OpRecv:
 				q.receives.Done(c.ID, c.Len)
 			case c.Kind != 0:

@@ -41,6 +41,7 @@ type hub struct {
 	watch cardkit.Watch
 
 	slots       verbs.Buffer // the first
+	pads        pads         // empty if it has no slots
 	receives    []verbs.RecvRequest
 	completions [64]verbs.Completion
 }
@@ -51,13 +52,15 @@ func (d *device) openHub(size cardkit.HubSize) (_ *hub, err error) {
 	if h.cq, err = d.native.NewCQOnVector(size.Completions, os.Getpid()+int(hubsOpened.Add(1))); h.resources.Keep(h.cq, err) != nil {
 		return nil, err
 	}
-	memory := make([]byte, size.Slots*driver.SlotSize)
+	stocked := size.Slots * driver.SlotSize
+	memory := make([]byte, stocked+2*padSize)
 	if size.Slots > 0 {
 		pinned, err := mr.Pin(d.registrar, memory, mr.Local)
 		if h.resources.Keep(pinned, err) != nil {
 			return nil, err
 		}
 		h.slots = verbs.Buffer{Addr: uint64(uintptr(unsafe.Pointer(&memory[0]))), Len: driver.SlotSize, Key: uint32(pinned.Keys().Local)}
+		h.pads = padsAt(h.slots.Addr+uint64(stocked), h.slots.Key)
 	}
 	if size.Members > 1 {
 		if h.srq, err = d.pd.NewSRQ(size.Slots, 1); h.resources.Keep(h.srq, err) != nil {
@@ -66,7 +69,7 @@ func (d *device) openHub(size cardkit.HubSize) (_ *hub, err error) {
 		h.stocked = h.srq
 	}
 	h.watch.FDs = []int{h.cq.FD()}
-	h.Hub, err = cardkit.NewHub(h, size, memory)
+	h.Hub, err = cardkit.NewHub(h, size, memory[:stocked])
 	return h, h.resources.Keep(h.Hub, err)
 }
 
@@ -75,18 +78,30 @@ func (h *hub) Reap(to *cardkit.Hub) error {
 		n, err := h.cq.Poll(h.completions[:])
 		for i := range n {
 			c := &h.completions[i]
-			if slot := int(c.ID &^ idKind); c.ID&idKind == slotID && c.Status == verbs.Success {
+			failure := failureOf(c)
+			if slot := int(c.ID &^ idKind); c.ID&idKind == slotID && failure == nil {
 				to.Deliver(uint64(c.QP), slot, int(c.Len))
 				continue
 			} else if c.ID&idKind == slotID {
 				to.Recycle(slot)
 			}
-			to.Complete(uint64(c.QP), cardkit.Completion{ID: c.ID, Len: c.Len, Err: c.Err()})
+			to.Complete(uint64(c.QP), cardkit.Completion{ID: c.ID, Len: c.Len, Err: failure})
 		}
 		if n < len(h.completions) {
 			return err
 		}
 	}
+}
+
+var errWriteTookReceive = errors.New("the peer used up a receive with a write")
+
+// failureOf also refuses a write with an immediate value. That completes a receive with a size of the
+// peer's choosing, and leaves in its buffer what an earlier send, perhaps another peer's, had put there.
+func failureOf(c *verbs.Completion) error {
+	if c.Status == verbs.Success && c.Kind == verbs.ReceivedWrite {
+		return errWriteTookReceive
+	}
+	return c.Err()
 }
 
 // Restock keeps the slots until there is a queue to post them to.

@@ -2,6 +2,7 @@ package verbsdriver
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/weft/weft/endpoint/internal/cardtest"
 	"github.com/weft/weft/endpoint/internal/driver"
 	"github.com/weft/weft/internal/rdmatest"
+	"github.com/weft/weft/verbs"
 )
 
 // adjusted returns a subject whose nth transport, from 0, has been changed.
@@ -91,4 +93,43 @@ func TestRDMARequestsWaitForRoomInTheCompletionQueue(t *testing.T) {
 	require.EqualValues(t, count-2, end-first)
 	p.Run(a, slices.Repeat([]driver.Request{onLane(a, 1, 64)}, count)...)
 	p.Until(func() bool { return len(b.Sizes) == count })
+}
+
+func TestRDMAAWriteThatTakesAReceiveFailsItsQueue(t *testing.T) {
+	for _, test := range []struct{ lane, size int }{{0, 100}, {0, 2 * driver.SlotSize}, {1, 100}} {
+		t.Run(fmt.Sprint(test), func(t *testing.T) {
+			p := subject(rdmatest.Addr(t)).Connect(t, test.size)
+			a, b := p.Dialer, p.Listener
+			require.NoError(t, b.Queue.Receive([]driver.Request{onLane(b, 1, test.size)}))
+			write := a.Transfer(driver.Write, b, 0, test.size)
+			_, err := a.Queue.(sharedQueue).lanes[test.lane].qp.PostSend([]verbs.SendRequest{{
+				Op: verbs.WriteImmediate, Local: local(&write), Remote: verbs.Remote{Addr: write.RemoteAddr, Key: uint32(write.RemoteKey)},
+			}})
+			require.NoError(t, err)
+			require.ErrorIs(t, p.Fails(b), errWriteTookReceive)
+			require.Empty(t, b.Arrived)
+			require.Empty(t, b.Sizes)
+		})
+	}
+}
+
+// Host memory stands in for the GPU's.
+func TestRDMAAShortSendNeverReachesAGPU(t *testing.T) {
+	const size = 10_000
+	p := subject(rdmatest.Addr(t)).Connect(t, size)
+	a, b := p.Dialer, p.Listener
+	send, receive := onLane(a, 1, size), onLane(b, 1, size)
+	send.ToGPU, receive.ToGPU = true, true
+	require.NoError(t, b.Queue.Receive(slices.Repeat([]driver.Request{receive}, 3)))
+	a.Fill(1)
+	before := slices.Clone(b.Fill(2))
+
+	p.Run(a, onLane(a, 1, padSize))
+	p.Until(func() bool { return len(b.Sizes) == 1 })
+	require.True(t, bytes.Equal(before, b.Memory))
+
+	p.Run(a, send, send)
+	p.Until(func() bool { return len(b.Sizes) == 3 })
+	require.Equal(t, []int{0, size, size}, b.Sizes)
+	require.True(t, bytes.Equal(a.Memory, b.Memory))
 }

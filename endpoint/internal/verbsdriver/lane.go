@@ -23,9 +23,11 @@ type lane struct {
 	qp     *verbs.QP
 	inline uint32
 	depth  int
+	pads   pads              // empty on lane 0
 	posted ring.Ring[uint64] // the numbers of its unfinished pieces, those in chain last
 
 	chain                         []verbs.SendRequest
+	last                          int // where the last request in chain starts
 	unsignalled, unsignalledBytes int // at the end of chain
 	receives                      []verbs.RecvRequest
 }
@@ -45,8 +47,11 @@ func (q *queue) openLanes(count int) error {
 		q.hub.stocked = q.lanes[0].qp
 		err = q.hub.Restock(nil)
 	}
+	config.SendBuffers, config.RecvBuffers = 2, 2 // one is a pad
 	for i := 0; i < count && err == nil; i++ {
-		err = q.openLane(config, depth.Transmit, inlineSizes[1:])
+		if err = q.openLane(config, depth.Transmit, inlineSizes[1:]); err == nil {
+			q.lanes[1+i].pads = q.hub.pads
+		}
 	}
 	return err
 }
@@ -80,11 +85,14 @@ func (l *lane) add(n uint64, piece *driver.Request) bool {
 		return false
 	}
 	l.posted.Push(n)
-	l.chain = append(l.chain, verbs.SendRequest{})
-	r := &l.chain[len(l.chain)-1]
+	l.last, l.chain = len(l.chain), append(l.chain, verbs.SendRequest{})
+	r := &l.chain[l.last]
 	r.ID, r.Op, r.Local = transmitID|n, opcodes[piece.Op], local(piece)
 	r.Remote.Addr, r.Remote.Key = piece.RemoteAddr, uint32(piece.RemoteKey)
-	if piece.Len <= l.inline && piece.Op != driver.Read && !piece.OnGPU {
+	if l.padded(piece) {
+		r.Local, r.Flags = l.pads.send, verbs.More
+		l.chain = append(l.chain, verbs.SendRequest{Local: local(piece)})
+	} else if piece.Len <= l.inline && piece.Op != driver.Read && !piece.OnGPU {
 		r.Flags = verbs.Inline
 	}
 	l.unsignalled, l.unsignalledBytes = l.unsignalled+1, l.unsignalledBytes+int(piece.Len)
@@ -94,8 +102,26 @@ func (l *lane) add(n uint64, piece *driver.Request) bool {
 	return true
 }
 
+func (l *lane) padded(piece *driver.Request) bool { return piece.ToGPU && l.pads.send.Len > 0 }
+
+// addReceive puts receive number n among those to post.
+func (l *lane) addReceive(n uint64, piece *driver.Request) {
+	if l.padded(piece) {
+		l.receives = append(l.receives, verbs.RecvRequest{ID: receiveID | n, Local: l.pads.receive, More: true})
+	}
+	l.receives = append(l.receives, verbs.RecvRequest{ID: receiveID | n, Local: local(piece)})
+}
+
+// received returns how many of the size bytes of a send have gone to the receive piece.
+func (l *lane) received(piece *driver.Request, size int) int {
+	if l.padded(piece) {
+		return max(size-padSize, 0)
+	}
+	return size
+}
+
 func (l *lane) signal() {
-	l.chain[len(l.chain)-1].Flags |= verbs.Signal
+	l.chain[l.last].Flags |= verbs.Signal
 	l.unsignalled, l.unsignalledBytes = 0, 0
 }
 

@@ -70,7 +70,7 @@ func (c *card) NewQueue(setup driver.Setup, depth driver.Depth) (_ driver.Queue,
 		return nil, err
 	}
 	// An acknowledgement says that the peer's card has a write, not that its memory has.
-	q.limits.MaxSend, q.limits.WriteNeedsRead = int(min(q.port.MaxMessage, math.MaxInt32)), true
+	q.limits.MaxSend, q.limits.WriteNeedsRead = int(min(q.port.MaxMessage, math.MaxInt32))-padSize, true
 	q.transmits, q.receives = cardkit.NewWindow(q.limits.Depth.Transmit, q.port.MaxMessage), cardkit.NewWindow(q.limits.Depth.Receive, math.MaxInt32)
 	if c.managed {
 		if err = q.openLanes(0); err == nil {
@@ -164,8 +164,7 @@ func (q *queue) stageReceives() int {
 	count := q.member.Receives.Take(int(end - first))
 	for n := first; n < first+uint64(count); n++ {
 		piece := q.receives.Piece(n)
-		l := &q.lanes[piece.Lane]
-		l.receives = append(l.receives, verbs.RecvRequest{ID: receiveID | n, Local: local(piece)})
+		q.lanes[piece.Lane].addReceive(n, piece)
 	}
 	q.receives.Posted(count)
 	return count
@@ -203,7 +202,8 @@ func (q *queue) collect() {
 	for _, c := range q.completions {
 		switch kind, n := c.ID&idKind, c.ID&^idKind; {
 		case c.Err == nil && kind == receiveID:
-			q.receives.Done(n, int(c.Len))
+			piece := q.receives.Piece(n)
+			q.receives.Done(n, q.lanes[piece.Lane].received(piece, int(c.Len)))
 			q.member.Receives.Return(1)
 		case c.Err == nil:
 			q.finishBefore(n+1, n)
