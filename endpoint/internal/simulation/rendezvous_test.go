@@ -49,6 +49,19 @@ func TestOnlyRegionsThatGrantReadingAreRead(t *testing.T) {
 	})
 }
 
+func TestAPrivateOfferIsNeverRead(t *testing.T) {
+	p, want := connect(t, 1, modelOf(1), verbsLike), contents()[:offered]
+	from := p.region(p.a, want, mr.RemoteRead)
+	for _, private := range []bool{true, false} {
+		sending, receiving, got := p.a.newOp(), p.b.newOp(), make([]byte, offered)
+		p.a.StartOffer(sending, 7, from, private)
+		p.b.StartRecv(receiving, protocol.Match{Class: wire.Tagged, Tag: 7}, plain(got))
+		p.succeed(sending, receiving)
+		require.True(t, bytes.Equal(want, got))
+		assert.Equal(t, private, p.counts(1).Reads == 0)
+	}
+}
+
 // Either side gives up at a random moment, and wipes its buffer as soon as it has that back.
 func TestCancelledMessageArrivesWholeOrNotAtAll(t *testing.T) {
 	onEachBond(t, func(t *testing.T, rails int) {
