@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/protocol"
 	"github.com/weft/weft/endpoint/internal/secure"
 	"github.com/weft/weft/mr"
 )
@@ -58,6 +59,9 @@ type Config struct {
 	// WindowBytes bounds the further messages that all connections together may store in order to fill
 	// TCP links with a long round trip. One gets at most half. The default is 256 MiB, and a negative value means none.
 	WindowBytes int
+	// MaxFlows bounds the further TCP connections that each Conn opens for its large Puts and Gets, while they
+	// pay. The default is 8, and the most is 16. A negative value means none, and refuses the peer's too.
+	MaxFlows int
 	// DisableMapping has every Put, Get and atomic on shm served by the region's owner, in both directions,
 	// and keeps the memory from Alloc private. Otherwise a peer of the same user maps a region from Alloc
 	// or a pool that has 64 KiB or more and grants RemoteRead, and then needs no help from its owner.
@@ -90,6 +94,7 @@ const (
 	minPeerTimeout     = 10 * time.Millisecond
 	defaultEarlyBytes  = 64 << 20
 	defaultWindowBytes = 256 << 20
+	defaultMaxFlows    = 8
 	defaultMaxSpin     = 50 * time.Microsecond
 
 	membership = 0x8000 // the bit of a partition key
@@ -100,6 +105,7 @@ func (c Config) complete() (Config, error) {
 	c.PeerTimeout = cmp.Or(c.PeerTimeout, defaultPeerTimeout)
 	c.EarlyBytes = cmp.Or(c.EarlyBytes, defaultEarlyBytes)
 	c.WindowBytes = max(cmp.Or(c.WindowBytes, defaultWindowBytes), 0)
+	c.MaxFlows = cmp.Or(c.MaxFlows, defaultMaxFlows)
 	c.MaxSpin = cmp.Or(c.MaxSpin, defaultMaxSpin)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	c.Devices, c.TLS, c.HandshakeTLS = slices.Clone(c.Devices), c.TLS.Clone(), c.HandshakeTLS.Clone()
@@ -108,6 +114,8 @@ func (c Config) complete() (Config, error) {
 		return c, fmt.Errorf("PeerTimeout is %v, and must be at least %v", c.PeerTimeout, minPeerTimeout)
 	case c.MaxSpin > time.Second:
 		return c, fmt.Errorf("MaxSpin is %v, and must be at most a second", c.MaxSpin)
+	case c.MaxFlows > protocol.MaxFlows:
+		return c, fmt.Errorf("MaxFlows is %d, and must be at most %d", c.MaxFlows, protocol.MaxFlows)
 	case c.EarlyBytes < 0:
 		return c, fmt.Errorf("EarlyBytes is %d, and must not be negative", c.EarlyBytes)
 	case c.TLS != nil && c.HandshakeTLS != nil:

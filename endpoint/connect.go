@@ -27,13 +27,18 @@ func (e *Endpoint) connect(ctx context.Context, raw net.Conn, side handshake.Con
 	c := &Conn{calls: &e.calls, local: orUnknown(raw.LocalAddr()), remote: uniqueCopy(raw.RemoteAddr())}
 	c.peer, c.private = c.remote.String(), e.config.TLS != nil
 	c.path, c.tls = e.pathOf(result), result.TLS
-	c.core = e.engine.NewConn(progress.ConnConfig{
+	config := progress.ConnConfig{
 		Config: protocol.Config{
 			Link: result.Link, Table: e.table, Peer: result.Peer, PeerTable: registry.TableOf(result.Peer), EarlyBytes: e.config.EarlyBytes,
-			Budget: e.budgetFor(c, result),
 		},
 		Control: result.Control, Ended: func(cause error) { e.forget(c, cause) },
-	})
+	}
+	if _, ok := result.Link.(driver.Sounder); ok && !onThisHost(c.local, c.remote) {
+		if config.Budget = e.budget; e.config.MaxFlows > 0 {
+			config.Flows = progress.Flows{Device: result.Flows, Setup: result.FlowSetup, Max: e.config.MaxFlows}
+		}
+	}
+	c.core = e.engine.NewConn(config)
 
 	e.mu.Lock()
 	e.tasks.Add(1)
@@ -47,14 +52,6 @@ func (e *Endpoint) connect(ctx context.Context, raw net.Conn, side handshake.Con
 	}
 	e.logPath(c)
 	return c, nil
-}
-
-// budgetFor returns nil for a connection whose windows are fixed.
-func (e *Endpoint) budgetFor(c *Conn, result *handshake.Result) *protocol.Budget {
-	if _, ok := result.Link.(driver.Sounder); !ok || onThisHost(c.local, c.remote) {
-		return nil
-	}
-	return e.budget
 }
 
 // onThisHost reports whether a connection is known to cross no network.

@@ -21,7 +21,9 @@ type Path struct {
 	// Encrypted is true if everything on this path goes through TLS. Shared memory never does, nor leaves the host.
 	Encrypted bool
 	Rails     []Rail
-	GPU       GPUPath
+	// Flows counts the further TCP connections that are open now for either side's large Puts and Gets.
+	Flows int
+	GPU   GPUPath
 	// Rejected says why each transport that this side ranks higher is not used. It ends with
 	// Transport itself if the best cards did not connect, and a slower one did.
 	Rejected []Rejection
@@ -96,7 +98,7 @@ func (c *Conn) pathWith(stats protocol.Stats) Path {
 		r := &p.Rails[i]
 		r.Up, r.Sent, r.Received, r.Failures, r.Reason = state.Up, state.Sent, state.Received, state.Failures, state.Reason
 	}
-	if !stats.OneSided {
+	if p.Flows = stats.Flows; !stats.OneSided {
 		p.Native.Put, p.Native.Get = false, false
 	}
 	switch {

@@ -15,7 +15,9 @@ import (
 // long holds more than the usual windows do.
 var long = harness.Wire{RoundTrip: 20 * time.Millisecond, Megabits: 4000}
 
-func TestExit(t *testing.T) { harness.On(t, harness.Only("socket"), exitAfterWrite, exitAfterSend) }
+func TestExit(t *testing.T) {
+	harness.On(t, sockets(), exitAfterWrite, exitAfterSend, exitWithFlowsOpen)
+}
 
 // A farewell is the start of Seed(1), in parts of 1 MiB.
 type farewell struct {
@@ -61,4 +63,17 @@ func exitAfterWrite(t *Test) {
 func exitAfterSend(t *Test) {
 	dialer, listener := connect(t.T, t.Side, long, harness.Config{})
 	playFarewell(listener, dialer, farewell{sends, 100 * mib})
+}
+
+// The flows' sockets end at once, while the first still holds what was sent.
+func exitWithFlowsOpen(t *Test) {
+	w := capped
+	w.RoundTrip = long.RoundTrip
+	dialer, listener := connect(t.T, t.Side, w, harness.Config{})
+	t.Together(2, func(_ *Side, i int) {
+		ends := [...]*Peer{dialer, listener}
+		openFlows(ends[i], ends[1-i])
+	})
+	require.Positive(t, countFlows.On(dialer, None{}))
+	playFarewell(dialer, listener, farewell{writes, 3 * mib})
 }

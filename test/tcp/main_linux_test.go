@@ -22,6 +22,8 @@ const (
 	mib = 1 << 20
 )
 
+func sockets() []string { return harness.AndTLS(harness.Only("socket")) }
+
 // connect returns the ends of a stream over w. Each has the stream's connection as its Conn.
 func connect(t testing.TB, s *Side, w harness.Wire, config harness.Config) (dialer, listener *Peer) {
 	dialer, listener = s.Hosts(t, w)

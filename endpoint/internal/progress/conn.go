@@ -53,6 +53,7 @@ type Conn struct {
 	fetchDue            bool
 
 	proto    protocol.Conn
+	flows    *flowHost // nil if it can have none
 	control  net.Conn
 	onEnd    func(cause error)
 	onUnread func()
@@ -62,11 +63,13 @@ type Conn struct {
 
 // ConnConfig is what a connection is made from.
 type ConnConfig struct {
-	// Config has no Waker or Host yet.
+	// Config has no Waker, Host or Flows yet.
 	protocol.Config
 	// Control is the handshake's connection, whose end means that the peer's process is gone.
 	// It is nil if the link reports that itself.
 	Control net.Conn
+	// Flows is zero for a connection that is to have no further link.
+	Flows Flows
 	// Ended is called once, after the link has been closed, with nil for an orderly close.
 	Ended func(cause error)
 }
@@ -77,6 +80,10 @@ func (e *Engine) NewConn(config ConnConfig) *Conn {
 	c.waker = e.config.Set.NewWaker((*host)(c))
 	c.serveNow, c.wakeLater = c.serve, c.lockAndRouse
 	config.Waker, config.Host = &c.waker, (*host)(c)
+	if config.Flows.Device != nil {
+		c.flows = &flowHost{Flows: config.Flows, conn: c}
+		config.Config.Flows = c.flows
+	}
 	c.proto.Init(config.Config)
 	return c
 }
@@ -269,6 +276,7 @@ func (h *host) Ended() {
 	}
 	failure := c.proto.Failure()
 	go func() {
+		c.flows.stop()
 		c.onEnd(failure)
 		close(c.done)
 	}()

@@ -6,6 +6,7 @@
 // records are packed into frames (output.go), and incoming ones are dispatched (input.go) to the code for
 // messages (send.go, recv.go, arrival.go, offer.go, credit.go) or for one-sided work (transfer.go, native.go and
 // mapped.go at the initiator, serve.go and atomic.go at the target). payload.go, source.go and pin.go serve the bytes of all.
+// Between hosts, windows follow the link (window.go), and bulk may take further links (flow.go, errand.go, trial.go).
 package protocol
 
 import (
@@ -39,6 +40,8 @@ type Config struct {
 	EarlyBytes int
 	// Budget, if it is set and the link is a [driver.Sounder], lets windows follow the link.
 	Budget *Budget
+	// Flows is nil for a connection that can have no further link.
+	Flows FlowHost
 	// Waker is woken, once the connection is armed, when a poll has something to do.
 	Waker *waker.Waker
 	Host  Host
@@ -84,6 +87,7 @@ type Conn struct {
 	pins
 	closer
 	liveness
+	flows             *flows
 	sizing            *sizing
 	stats             Stats
 	bytesOut, bytesIn uint64 // through the link
@@ -131,6 +135,8 @@ func (c *Conn) end(cause error) {
 	}
 	c.closeErr, c.mapping = c.link.Close(), mapping{}
 	c.link, c.config.Link, c.oneSided, c.reclaimer, c.retractor, c.gauged = nil, nil, nil, nil, nil, nil
+	c.closeFlows(true)
+	c.closeFlows(false)
 	c.closeStages()
 	c.onGPU.Wait()
 

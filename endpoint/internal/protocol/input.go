@@ -150,6 +150,10 @@ func (c *Conn) handle(r *wire.Record) error {
 		c.onSource(a[0], a[1], a[2])
 	case wire.PutFrom:
 		return c.onPutFrom(r)
+	case wire.OpenFlow:
+		return c.onOpenFlow(a[0])
+	case wire.Cut:
+		c.closeFlows(false)
 	case wire.Fence:
 		c.awaitsTails()
 	case wire.PutRefused:

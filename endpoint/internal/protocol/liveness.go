@@ -44,6 +44,9 @@ func (c *Conn) Tick(t Timing) {
 	if c.Ended() {
 		return
 	}
+	if c.flows != nil {
+		c.hearFlows(t.Period)
+	}
 	asked := c.pinged || c.backlog || c.saidBye
 	if c.noticeProgress() || c.heard || c.stalled {
 		c.heard, c.silence, c.unheeded, c.pinged = false, 0, 0, false
@@ -68,7 +71,9 @@ func (c *Conn) Tick(t Timing) {
 		c.pruneLeases()
 	}
 	c.reviewCredit(t.Period)
-	c.restIfIdle()
+	if c.restIfIdle(); c.flows != nil {
+		c.judgeFlows(t)
+	}
 }
 
 // A kernel takes a trickle of bytes whether or not its process runs. So on a link that counts bytes,

@@ -14,9 +14,11 @@ func (c *Conn) Poll(until *Op) (moved bool) {
 		return false
 	}
 	if c.fragile > 0 {
-		return c.pollGuarded(until)
+		moved = c.pollGuarded(until)
+	} else {
+		moved = c.poll(until)
 	}
-	return c.poll(until)
+	return c.flows != nil && c.pollFlows(until) || moved
 }
 
 func (c *Conn) poll(until *Op) (moved bool) {
@@ -99,6 +101,9 @@ func (c *Conn) Push() bool {
 	if len(c.transfers) > 0 {
 		c.postTransfers()
 	}
+	if c.flows != nil {
+		c.flows.push()
+	}
 	if c.outgoing.Len() > 0 && !c.emitGuarded() {
 		return true
 	}
@@ -116,7 +121,8 @@ func (c *Conn) Push() bool {
 // with unasked. While it does, a connection that was armed must be armed again.
 func (c *Conn) HasOutput() bool {
 	return len(c.outbox)+c.used+c.outgoing.Len()+c.loans.Len() > 0 || c.unflushed || c.posted || c.finOwed || c.saidBye && !c.Ended() ||
-		!c.active.Empty() && (!c.sendQueue.Empty() || !c.leaving.Empty() || len(c.transfers) > 0 || c.hasPieces())
+		!c.active.Empty() && (!c.sendQueue.Empty() || !c.leaving.Empty() || len(c.transfers) > 0 || c.hasPieces()) ||
+		c.flows != nil && c.flows.any((*Conn).HasOutput)
 }
 
 // Unread reports whether frames have arrived that no poll has read.
@@ -138,7 +144,8 @@ func (c *Conn) InMemory() bool { return c.limits.InMemory }
 
 // Transferring reports whether bulk data is on its way, so that news will follow soon.
 func (c *Conn) Transferring() bool {
-	return c.tails.Len()+c.loans.Len()+c.large.segments+c.mapped.segments+c.lacking+len(c.offering) > 0 || c.full
+	return c.tails.Len()+c.loans.Len()+c.large.segments+c.mapped.segments+c.lacking+len(c.offering) > 0 || c.full ||
+		c.flows != nil && c.flows.any((*Conn).Transferring)
 }
 
 // Work grows with one-sided operations, on either side, and with large messages.
@@ -156,5 +163,5 @@ func (c *Conn) Arm() bool {
 		return false
 	}
 	c.posted = false
-	return c.armStages() && (c.stalled || c.link.Arm(c.config.Waker))
+	return c.armStages() && (c.stalled || c.link.Arm(c.config.Waker)) && (c.flows == nil || c.armFlows())
 }

@@ -51,6 +51,7 @@ type Stats struct {
 	// Bytes of GPU memory that a card moved, and that went through host buffers.
 	GPUDirect, GPUStaged uint64
 	Rails                []driver.RailState
+	Flows                int  // further links that are connected
 	OneSided             bool // the link can reach the peer's memory itself
 }
 
@@ -83,12 +84,18 @@ func (c *Conn) railStates() []driver.RailState {
 	if c.Ended() {
 		return c.stats.Rails
 	}
-	return []driver.RailState{{Up: true, Sent: c.bytesOut, Received: c.bytesIn}}
+	state := driver.RailState{Up: true, Sent: c.bytesOut, Received: c.bytesIn}
+	if c.flows != nil {
+		for _, f := range c.flows.all {
+			state.Sent, state.Received = state.Sent+f.conn.bytesOut, state.Received+f.conn.bytesIn
+		}
+	}
+	return []driver.RailState{state}
 }
 
 // Stats returns the counts so far.
 func (c *Conn) Stats() Stats {
 	stats := c.stats
-	stats.Rails = c.railStates()
+	stats.Rails, stats.Flows = c.railStates(), c.countFlows()
 	return stats
 }

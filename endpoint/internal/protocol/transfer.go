@@ -215,7 +215,10 @@ func (c *Conn) issueSegment(o *Op) bool {
 		size = c.cutAt(size, yieldingSegment)
 		c.yielding -= size
 	}
+	spread := c.suitsFlows(o, p)
 	switch {
+	case spread && c.spreads():
+		size = min(size, errandSize)
 	case keys != nil:
 		if c.queueTransfer(o, keys, remote, c.cutAt(size, c.stripeOf(p))); o.issued == 0 {
 			c.queuePages(o, keys)
@@ -233,8 +236,11 @@ func (c *Conn) issueSegment(o *Op) bool {
 		local: p.local.Slice(o.issued, size), region: p.region, offset: p.offset + uint64(o.issued),
 	}
 	o.issue(p, size)
-	c.segmentBegun(&seg)
-	c.request(&seg)
+	if c.segmentBegun(&seg); spread {
+		c.dispatch(&seg)
+	} else {
+		c.request(&seg)
+	}
 	return true
 }
 
@@ -377,6 +383,9 @@ func (c *Conn) withdrawPieces(o *Op) bool {
 	pending, unissued := o.pending, o.nextPiece < len(o.pieces)
 	o.inLane.Unlink()
 	o.nextPiece, o.issued = len(o.pieces), 0
+	if c.flows != nil && c.flows.errands > 0 {
+		c.withdrawErrands(o)
+	}
 	dropped, fence := c.withdrawOutgoing(o), false
 	for _, answers := range [...]*ring.Ring[segment]{&c.gets, &c.atomics, &c.puts} {
 		if answers == &c.puts && c.oneSided != nil {

@@ -66,10 +66,10 @@ func (c *Conn) sized() *sizing {
 	return c.sizing
 }
 
-// sound returns what the link shows, or nothing if its windows are fixed.
-func (c *Conn) sound() (s driver.Sounding) {
-	if link, ok := c.link.(driver.Sounder); ok && c.config.Budget != nil {
-		s = link.Sound()
+// sound returns what a link of the connection shows, or nothing if its windows are fixed.
+func (c *Conn) sound(link driver.Link) (s driver.Sounding) {
+	if sounder, ok := link.(driver.Sounder); ok && c.config.Budget != nil {
+		s = sounder.Sound()
 		most := int(min(s.RoundTrip.Microseconds()*fastestFlow, maxCarried))
 		s.Out, s.In = min(s.Out, most), min(s.In, most)
 	}
@@ -78,7 +78,11 @@ func (c *Conn) sound() (s driver.Sounding) {
 
 // window returns how many bytes l may have in flight.
 func (c *Conn) window(l *lane) int {
-	if c.yielding > 0 && l == &c.large {
+	switch {
+	case l != &c.large:
+	case c.spreads() && c.flows.errands > 0:
+		return max(c.limits.Window, c.flows.inUse*c.limits.Window/2, 2*c.carried)
+	case c.yielding > 0:
 		return c.limits.Window/8 + c.carried + c.carried/4 // with room for the link to show more
 	}
 	return max(c.limits.Window, 2*c.carried)
@@ -87,14 +91,27 @@ func (c *Conn) window(l *lane) int {
 // followLink is called while ops wait for their window.
 func (c *Conn) followLink() {
 	if s := c.sized(); c.work-s.soundedAt >= uint64(c.window(&c.large)/2) {
-		sounding := c.sound()
-		if s.soundedAt, c.carried = c.work, 0; c.gets.Len() > 0 {
-			c.carried = sounding.In
-		}
-		if c.puts.Len() > 0 {
-			c.carried = max(c.carried, sounding.Out)
+		if s.soundedAt, c.carried = c.work, c.carriedBy(c); c.spreads() {
+			for _, f := range c.flows.all {
+				c.carried = min(c.carried+c.carriedBy(&f.conn), maxCarried)
+			}
 		}
 	}
+}
+
+// carriedBy returns what a round trip holds of this side's segments on the first link, or on a flow.
+func (c *Conn) carriedBy(on *Conn) (carried int) {
+	if on.gets.Len()+on.puts.Len() == 0 {
+		return 0
+	}
+	sounding := c.sound(on.link)
+	if on.gets.Len() > 0 {
+		carried = sounding.In
+	}
+	if on.puts.Len() > 0 {
+		carried = max(carried, sounding.Out)
+	}
+	return carried
 }
 
 // creditAhead returns how far credit runs ahead of the program's receives.
@@ -105,7 +122,7 @@ func (c *Conn) widenCredit() {
 	if c.config.Budget == nil || c.received-c.freed > c.creditAhead()/2 {
 		return
 	}
-	want := uint64(c.sound().In) * creditTrips
+	want := uint64(c.sound(c.link).In) * creditTrips
 	if want <= c.creditAhead() {
 		return
 	}

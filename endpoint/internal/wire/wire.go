@@ -76,6 +76,12 @@ const (
 // Windows that follow the link.
 const (
 	Forgo Kind = iota + Fence + 1 // credit that the sender will not use; the limit in Credit goes on counting it
+)
+
+// Further links of a connection. Neither record is answered.
+const (
+	OpenFlow Kind = iota + Forgo + 1 // number: the sender is connecting a flow, for its own Puts and Gets
+	Cut                              // the sender's flows are to be closed before what follows is read
 	kinds
 )
 
@@ -92,7 +98,7 @@ var shapes = [kinds]struct {
 	FetchAdd: {args: 3}, CompareSwap: {args: 4}, Word: {args: 2},
 	Lease: {args: 1}, Keys: {args: 3, payload: true}, Revoke: {args: 1}, Revoked: {args: 1},
 	Source: {args: 3}, PutFrom: {args: 3},
-	Forgo: {args: 1},
+	Forgo: {args: 1}, OpenFlow: {args: 1},
 }
 
 const (

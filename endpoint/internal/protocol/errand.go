@@ -1,0 +1,105 @@
+package protocol
+
+import "github.com/weft/weft/endpoint/internal/wire"
+
+// An errand is a segment as an op of a flow. Its bytes go from buffer to buffer, as on the first link.
+type errand struct {
+	op   Op
+	flow *flow
+	segment
+}
+
+// errandSize lets a Put of a few MiB use every flow.
+const errandSize = 256 << 10
+
+// suitsFlows reports whether a further flow could carry p, the next piece of o.
+func (c *Conn) suitsFlows(o *Op, p *piece) bool {
+	return c.config.Flows != nil && o.lane == &c.large && (p.kind == wire.Put || p.kind == wire.Get) && !p.local.OnGPU()
+}
+
+// spreads reports whether flows take errands. None may overtake a cancelled put on the first link.
+func (c *Conn) spreads() bool { return c.flows != nil && c.flows.inUse > 0 && c.orphans == 0 }
+
+// dispatch is request for a segment that suits flows.
+func (c *Conn) dispatch(seg *segment) {
+	if c.noticeBulk(seg.local.Len()); !c.spreads() {
+		c.request(seg)
+		return
+	}
+	fs := c.flows
+	var e *errand
+	if last := len(fs.spareErrands) - 1; last >= 0 {
+		e, fs.spareErrands = fs.spareErrands[last], fs.spareErrands[:last]
+	} else {
+		e = new(errand)
+		e.op.Waiter = e
+	}
+	f := fs.byPlace[fs.stripes.Pick(seg.local.Len())]
+	if f.errands == 0 {
+		f.idle, f.conn.silence = 0, 0
+	}
+	f.errands++
+	fs.errands++
+	e.op.Reset()
+	e.flow, e.segment = f, *seg
+	if o := &e.op; f.conn.begin(o) {
+		o.onePiece[0] = piece{kind: seg.kind, local: seg.local, region: seg.region, offset: seg.offset}
+		o.pieces, o.lane = o.onePiece[:], &f.conn.large
+		o.lane.ops.PushBack(&o.inLane, o)
+	} else { // the peer has closed it as a Conn is closed, which an honest one never does
+		f.close()
+		e.Finished()
+	}
+}
+
+// Finished ends the segment. If its flow has ended instead, the first link takes it.
+func (e *errand) Finished() {
+	f, seg, err := e.flow, e.segment, e.op.err
+	c, fs := f.parent, f.parent.flows
+	e.flow, e.segment, e.op.onePiece[0] = nil, segment{}, piece{}
+	fs.spareErrands = append(fs.spareErrands, e)
+	f.errands--
+	fs.errands--
+	if f.place != unplaced {
+		fs.stripes.Arrived(f.place, seg.local.Len())
+	}
+	switch {
+	case c.Ended():
+	case err == nil || seg.op == nil:
+		c.segmentEnded(&seg, seg.local.Len())
+	case f.conn.Ended():
+		if fs.lastCut != fs.lastOwn {
+			fs.failed()
+		}
+		c.cutFlows()
+		c.request(&seg)
+	default:
+		seg.op.fail(seg.op.pieces[seg.piece].index, err)
+		c.segmentEnded(&seg, seg.local.Len())
+	}
+}
+
+// withdrawErrands cuts o loose from its errands. Only closing the flows keeps a put from landing late.
+func (c *Conn) withdrawErrands(o *Op) {
+	var withdrawn []*errand
+	puts := false
+	for _, f := range c.flows.all {
+		for active := range f.conn.active.All {
+			if e, ok := active.Waiter.(*errand); ok && e.segment.op == o {
+				e.segment.op, puts = nil, puts || e.kind == wire.Put
+				o.pending--
+				withdrawn = append(withdrawn, e)
+			}
+		}
+	}
+	if puts {
+		c.cutFlows()
+	}
+	for _, e := range withdrawn {
+		if f := e.flow; f != nil {
+			if f.conn.Stop(&e.op, errFlowClosed); e.flow != nil { // a link that cannot move a tail
+				f.close()
+			}
+		}
+	}
+}

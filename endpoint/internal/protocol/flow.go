@@ -1,0 +1,308 @@
+package protocol
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
+	"github.com/weft/weft/internal/registry"
+)
+
+// A FlowHost makes a connection's further links.
+type FlowHost interface {
+	// ConnectFlow makes the link of that number, of this side's or of the peer's, while the peer does too. It calls done in
+	// turn with the connection's calls, unless it has been cancelled. The link is nil if it could not be made.
+	ConnectFlow(own bool, number uint64, done func(driver.Link)) (cancel func())
+	// ReviewAfter has ReviewFlows called once.
+	ReviewAfter(time.Duration)
+	// InTurn calls f in turn with the connection's calls. It is safe from any goroutine that is not making one.
+	InTurn(f func())
+	// MaxFlows is how many this side may have, at most the constant of that name.
+	MaxFlows() int
+	NewStripes() Stripes
+}
+
+// Stripes divide bulk among flows, as a rail.Spread does.
+type Stripes interface {
+	Add() (place int)
+	Remove(place int)
+	Pick(size int) (place int)
+	Arrived(place, size int)
+}
+
+// MaxFlows bounds the further flows of one side.
+const MaxFlows = 16
+
+// flows are a connection's further links. Each belongs to the side that asked for it, and carries nothing but
+// segments of that side's large Puts and Gets, as errands (errand.go). Messages stay on the first link, so that what
+// a process sent before its exit depends on no other, and nothing is said there about a flow that ends with no errand.
+//
+// A connection has none of this until bulk queues up, or the peer asks for a flow.
+type flows struct {
+	all      []*flow // replaced, and never changed, when one ends
+	byPlace  [MaxFlows]*flow
+	stripes  Stripes
+	inUse    int // own ones that take errands
+	opening  int // own ones that are connecting, or have yet to be asked for
+	toAsk    int
+	lastOwn  uint64
+	lastPeer uint64
+	lastCut  uint64 // lastOwn at the last Cut
+	passed   bool   // the last poll left them out
+
+	errands      int
+	spareErrands []*errand
+	trial
+}
+
+// A flow is a connection of its own, with no credit for messages. It is its own Host.
+type flow struct {
+	conn    Conn
+	parent  *Conn
+	own     bool
+	cancel  func() // set while it is connecting
+	place   int    // among the stripes, or unplaced
+	errands int
+	idle    time.Duration
+	workTop uint64 // as much of its work as the parent has counted
+}
+
+const (
+	unplaced = -1
+	// flowIdleTime with no errand ends a flow.
+	flowIdleTime = 2 * time.Second
+	never        = time.Duration(math.MaxInt64)
+)
+
+var errFlowClosed = errors.New("the flow was closed")
+
+func (c *Conn) withFlows() *flows {
+	if c.flows == nil {
+		c.flows = new(flows)
+	}
+	return c.flows
+}
+
+// askForFlows is called only beside a request for the peer, since on a link that resets nobody speaks unasked.
+func (c *Conn) askForFlows() {
+	for fs := c.flows; fs.toAsk > 0; fs.toAsk-- {
+		fs.lastOwn++
+		c.record(wire.OpenFlow, wire.Args{fs.lastOwn})
+		c.connectFlow(true, fs.lastOwn)
+	}
+}
+
+// onOpenFlow never answers. A flow that this side does not want fails to connect.
+func (c *Conn) onOpenFlow(number uint64) error {
+	if c.config.Flows == nil {
+		return nil
+	}
+	fs := c.withFlows()
+	if number != fs.lastPeer+1 {
+		return violation("it asked for flow %d after %d", number, fs.lastPeer)
+	}
+	if fs.lastPeer = number; len(fs.all) < 3*MaxFlows { // this side's, the peer's, and as many whose end is on its way
+		c.connectFlow(false, number)
+	}
+	return nil
+}
+
+func (c *Conn) connectFlow(own bool, number uint64) {
+	f := &flow{parent: c, own: own, place: unplaced}
+	c.flows.all = append(c.flows.all, f)
+	f.cancel = c.config.Flows.ConnectFlow(own, number, f.connected)
+}
+
+func (f *flow) connected(link driver.Link) {
+	c, fs := f.parent, f.parent.flows
+	if link == nil {
+		if f.own {
+			fs.failed()
+		}
+		f.close()
+		return
+	}
+	f.cancel = nil
+	f.conn.Init(Config{Link: link, Table: c.config.Table, Peer: c.config.Peer, Waker: c.config.Waker, Host: f})
+	f.conn.granted, f.conn.limits.Window = 0, math.MaxInt32
+	if !f.own {
+		return
+	}
+	if fs.stripes == nil {
+		fs.stripes = c.config.Flows.NewStripes()
+	}
+	f.place = fs.stripes.Add()
+	fs.byPlace[f.place] = f
+	fs.opening--
+	fs.inUse++
+}
+
+// retire gives f no more errands.
+func (f *flow) retire() {
+	if fs := f.parent.flows; f.place != unplaced {
+		fs.stripes.Remove(f.place)
+		fs.byPlace[f.place], f.place = nil, unplaced
+		fs.inUse--
+	}
+}
+
+// close is idempotent. Once it returns, nothing that came by f can land.
+func (f *flow) close() {
+	if f.cancel == nil {
+		f.conn.end(errFlowClosed)
+		return
+	}
+	f.cancel()
+	if f.cancel = nil; f.own {
+		f.parent.flows.opening--
+	}
+	f.Ended()
+}
+
+func (c *Conn) closeFlows(own bool) {
+	if c.flows != nil {
+		for _, f := range c.flows.all {
+			if f.own == own {
+				f.close()
+			}
+		}
+	}
+}
+
+// cutFlows closes all of this side's, and has the peer do so before it reads anything later. That includes the
+// request for the next flow, so nothing that they still held can land after a later operation.
+func (c *Conn) cutFlows() {
+	if fs := c.flows; fs.lastCut != fs.lastOwn && !c.Ended() {
+		fs.lastCut = fs.lastOwn
+		c.record(wire.Cut, wire.Args{})
+		c.closeFlows(true)
+		fs.opening, fs.toAsk = 0, 0
+		fs.interrupted()
+	}
+}
+
+func (f *flow) Ended() {
+	f.retire()
+	c, fs := f.parent, f.parent.flows
+	fs.all = slices.DeleteFunc(slices.Clone(fs.all), func(other *flow) bool { return other == f })
+	c.work++
+	c.bytesOut, c.bytesIn = c.bytesOut+f.conn.bytesOut, c.bytesIn+f.conn.bytesIn
+}
+
+func (f *flow) Recall(id registry.ID) { f.parent.config.Flows.InTurn(func() { f.conn.Recall(id) }) }
+
+func (f *flow) Evict() { f.parent.config.Flows.InTurn(f.conn.Evict) }
+
+func (f *flow) Background(work, done func()) {
+	f.parent.config.Host.Background(work, func() {
+		if !f.conn.Ended() {
+			done()
+		}
+	})
+}
+
+// pollFlows lets a call that is done return first, but not twice in a row.
+func (c *Conn) pollFlows(until *Op) (moved bool) {
+	fs := c.flows
+	if fs.passed = !fs.passed && until != nil && until.done; fs.passed {
+		return false
+	}
+	for _, f := range fs.all {
+		if f.conn.Poll(nil) {
+			moved = true
+			f.countWork()
+		}
+		if f.own && f.place == unplaced && f.errands == 0 && f.cancel == nil {
+			f.close()
+		}
+	}
+	if moved && c.HasOutput() {
+		c.Push()
+	}
+	return moved
+}
+
+func (f *flow) countWork() {
+	f.parent.work += f.conn.work - f.workTop
+	f.workTop = f.conn.work
+}
+
+func (fs *flows) push() {
+	for _, f := range fs.all {
+		if f.conn.HasOutput() && f.conn.Push() {
+			f.countWork()
+		}
+	}
+}
+
+func (fs *flows) any(test func(*Conn) bool) bool {
+	for _, f := range fs.all {
+		if test(&f.conn) {
+			return true
+		}
+	}
+	return false
+}
+
+// armFlows fails also if a flow has ended meanwhile, whose errands the first link must take.
+func (c *Conn) armFlows() bool {
+	work := c.work
+	return !c.flows.any(func(f *Conn) bool { return !f.Arm() }) && c.work == work
+}
+
+// hearFlows comes before the connection's own tick. Nobody is pinged on a flow.
+func (c *Conn) hearFlows(elapsed time.Duration) {
+	for _, f := range c.flows.all {
+		if f.cancel == nil {
+			f.conn.Tick(Timing{Period: elapsed, PeerTimeout: never, PingAfter: never})
+			c.heard = c.heard || f.conn.silence == 0
+		}
+	}
+}
+
+// judgeFlows closes those that are idle, or silent although the peer is heard. A peer that is silent on all is not for this to judge.
+func (c *Conn) judgeFlows(t Timing) {
+	fs := c.flows
+	fs.wait(t.Period)
+	for _, f := range fs.all {
+		switch {
+		case f.cancel != nil:
+		case !f.own:
+			if f.conn.silence > t.PeerTimeout+flowIdleTime { // its owner's close was lost
+				f.close()
+			}
+		case f.errands > 0:
+			if f.conn.silence > t.PeerTimeout/4 && c.silence == 0 {
+				f.close()
+			}
+		default:
+			if f.idle += t.Period; f.idle > flowIdleTime {
+				f.close()
+			}
+		}
+	}
+	if len(fs.all) == 0 {
+		fs.stripes, fs.spareErrands = nil, nil
+	}
+	if c.rested { // the bulk has ended before they could be asked for
+		fs.opening, fs.toAsk = fs.opening-fs.toAsk, 0
+	}
+	if fs.inUse+fs.opening == 0 {
+		fs.before = 0
+	}
+}
+
+// countFlows returns those that are connected.
+func (c *Conn) countFlows() (n int) {
+	if c.flows != nil {
+		for _, f := range c.flows.all {
+			if f.cancel == nil {
+				n++
+			}
+		}
+	}
+	return n
+}

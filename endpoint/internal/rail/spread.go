@@ -1,0 +1,44 @@
+package rail
+
+import "github.com/weft/weft/endpoint/internal/driver"
+
+// A Spread is a bond's striping alone, for pieces that need no order, on links that the caller keeps itself.
+// Each link has a place, of which there are 32.
+type Spread struct{ bond bond }
+
+// NewSpread returns one with no place in use.
+func NewSpread() *Spread {
+	s := new(Spread)
+	s.bond.clock.Clock = systemClock{}
+	return s
+}
+
+// Add returns the place of a new link, which Pick may now choose.
+func (s *Spread) Add() (place int) {
+	b := &s.bond
+	if place = (^b.up).first(); place == len(b.rails) {
+		b.rails = append(b.rails, &rail{index: place, bit: 1 << place})
+	}
+	r := b.rails[place]
+	r.meter = newMeter(0, 0)
+	b.up |= r.bit
+	return place
+}
+
+// Remove frees a place, and forgets its load.
+func (s *Spread) Remove(place int) { s.bond.up &^= 1 << place }
+
+// Pick returns the place, of at least one, where size bytes should arrive first, and adds them to its load.
+func (s *Spread) Pick(size int) (place int) {
+	b := &s.bond
+	b.clock.expire()
+	r := b.pick(b.up, driver.Buffer{}, size)
+	b.load(r, size)
+	return r.index
+}
+
+// Arrived takes size bytes off a place's load.
+func (s *Spread) Arrived(place, size int) {
+	s.bond.clock.expire()
+	s.bond.unload(s.bond.rails[place], size)
+}
