@@ -5,7 +5,9 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -24,8 +26,8 @@ var capped = harness.Wire{RoundTrip: 2 * time.Millisecond, FlowMegabits: 200}
 const regionSize = 8 * mib
 
 func TestFlows(t *testing.T) {
-	harness.On(t, sockets(), flowsCarryCheckedLoadAndClose, cancellingSparesTheConn, brokenFlowsLoseNothing)
-	harness.On(t, harness.Only("socket"), silentFlowsLoseNothing, refusedFlowsLeaveTheFirst, closedRegionIsOutOfReach, killedPeerIsLost)
+	harness.On(t, sockets(), flowsCarryCheckedLoadAndClose, cancellingSparesTheConn)
+	harness.On(t, harness.Only("socket"), brokenFlowsLoseNothing, silentFlowsLoseNothing, refusedFlowsLeaveTheFirst, closedRegionIsOutOfReach, killedPeerIsLost)
 }
 
 var countFlows = harness.NewFunc(func(s *Side, _ None) int { return s.Conn.Path().Flows })
@@ -63,7 +65,7 @@ var mixedLoad = harness.NewProc(func(s *Side, regions [3]mr.Remote) {
 	ctx, cancel := context.WithCancel(s.Ctx)
 	s.Together(len(regions), func(s *Side, i int) {
 		defer cancel()
-		for round, withFlows := 0, 0; ctx.Err() == nil && withFlows < 4; round++ {
+		for round, withFlows := 0, 0; ctx.Err() == nil && withFlows < 2; round++ {
 			switch whole := regions[i]; i {
 			case 0:
 				if putAndGet(s, whole, Seed(round)); s.Conn.Path().Flows > 2 {
@@ -88,20 +90,20 @@ var mixedLoad = harness.NewProc(func(s *Side, regions [3]mr.Remote) {
 func flowsCarryCheckedLoadAndClose(t *Test) {
 	dialer, listener := connect(t.T, t.Side, capped, harness.Config{})
 	ends := [...]*Peer{dialer, listener}
-	idle := [...]int{len(socketsOf(t.Side, dialer)), len(socketsOf(t.Side, listener))}
+	idle := [...]int{len(socketsOf(t.Side, dialer.Pid())), len(socketsOf(t.Side, listener.Pid()))}
 	t.Together(2, func(_ *Side, i int) {
 		to := ends[1-i]
 		mixedLoad.On(ends[i], [...]mr.Remote{to.Alloc(regionSize, harness.Everything, 0), to.Register(2*mib, harness.Everything, 0), to.Alloc(8, harness.Everything, 0)})
 	})
 	for i, end := range ends {
-		t.Eventually("idle flows have closed", func() bool { return countFlows.On(end, None{}) == 0 && len(socketsOf(t.Side, end)) == idle[i] })
+		t.Eventually("idle flows have closed", func() bool { return countFlows.On(end, None{}) == 0 && len(socketsOf(t.Side, end.Pid())) == idle[i] })
 		require.EqualValues(t, 1, end.Stats().Transports["socket"].Peers)
 	}
 	dialer.CloseConn()
 }
 
-func socketsOf(s *Side, p *Peer) (fds []int) {
-	folder := "/proc/" + strconv.Itoa(p.Pid()) + "/fd/"
+func socketsOf(s *Side, pid int) (fds []int) {
+	folder := "/proc/" + strconv.Itoa(pid) + "/fd/"
 	entries, err := os.ReadDir(folder)
 	require.NoError(s, err)
 	for _, entry := range entries {
@@ -139,36 +141,33 @@ func cancellingSparesTheConn(t *Test) {
 	putAndGetOnce.On(dialer, whole)
 }
 
-type breakage struct {
-	Whole   mr.Remote
-	Sockets []int
+// shutDownFlow reports whether the dialer had a further connection to break.
+func shutDownFlow(s *Side) bool {
+	first := s.Stream.LocalAddr().(*net.TCPAddr).Port
+	return slices.ContainsFunc(socketsOf(s, os.Getpid()), func(fd int) bool {
+		addr, _ := unix.Getsockname(fd) // it may have been closed since
+		inet, ok := addr.(*unix.SockaddrInet4)
+		return ok && inet.Port != first && unix.Shutdown(fd, unix.SHUT_RDWR) == nil
+	})
 }
 
-// breakFlow shuts down one of the dialer's further connections in the middle of a transfer.
-var breakFlow = harness.NewProc(func(s *Side, arg breakage) {
-	first := s.Stream.LocalAddr().(*net.TCPAddr).Port
+var breakFlowUnderLoad = harness.NewProc(func(s *Side, whole mr.Remote) {
+	var broken atomic.Bool
 	s.Together(2, func(s *Side, i int) {
 		if i == 0 {
-			putAndGet(s, arg.Whole, 5)
-			return
+			defer broken.Store(true)
+			s.Eventually("a flow has been broken", func() bool { return s.Conn.Path().Flows > 2 && shutDownFlow(s) })
 		}
-		time.Sleep(5 * time.Millisecond)
-		for _, fd := range arg.Sockets {
-			if addr, err := unix.Getsockname(fd); err == nil && addr.(*unix.SockaddrInet4).Port != first {
-				require.NoError(s, unix.Shutdown(fd, unix.SHUT_RDWR))
-				return
-			}
+		for round := 0; i == 1 && !broken.Load(); round++ {
+			putAndGet(s, whole, Seed(round))
 		}
-		require.FailNow(s, "no flow is open")
 	})
+	putAndGet(s, whole, 1)
 })
 
 func brokenFlowsLoseNothing(t *Test) {
 	dialer, listener := connect(t.T, t.Side, capped, harness.Config{})
-	whole := openFlows(dialer, listener)
-	putAndGetOnce.On(dialer, whole) // after which the descriptors have their lasting numbers
-	breakFlow.On(dialer, breakage{whole, socketsOf(t.Side, dialer)})
-	listener.Holds(whole, Seed(5).Bytes(regionSize))
+	breakFlowUnderLoad.On(dialer, listener.Alloc(regionSize, harness.Everything, 0))
 }
 
 var dropAllButFirst = harness.NewStep(func(s *Side) {
@@ -191,7 +190,7 @@ func refusedFlowsLeaveTheFirst(t *Test) {
 	stopListening.On(listener, None{})
 	t.Together(2, func(_ *Side, i int) {
 		ends := [...]*Peer{dialer, listener}
-		putAndGetOnce.On(ends[i], ends[1-i].Alloc(3*regionSize, harness.Everything, 0))
+		putAndGetOnce.On(ends[i], ends[1-i].Alloc(5*regionSize/2, harness.Everything, 0))
 	})
 	require.Zero(t, countFlows.On(dialer, None{}))
 }

@@ -138,6 +138,12 @@ type Meter struct {
 	Delivered uint64 // those that the peer's host has taken
 }
 
+// A Shortener is a link that can queue far more than it needs to stay busy, as a socket with a large buffer does.
+type Shortener interface {
+	// ShortenQueue has it count as full much sooner from now on. Nothing is pending, or has been written on the word of Takes.
+	ShortenQueue()
+}
+
 // A Sounder is a link that knows how long its path is. Asking may take a system call.
 type Sounder interface {
 	Sound() Sounding

@@ -1,6 +1,9 @@
 package protocol
 
-import "github.com/weft/weft/endpoint/internal/wire"
+import (
+	"github.com/weft/weft/endpoint/internal/driver"
+	"github.com/weft/weft/endpoint/internal/wire"
+)
 
 // credit bounds the messages that a receiver stores. All its figures count the cost of
 // every message since the connection began.
@@ -112,7 +115,12 @@ func (c *Conn) onCredit(limit uint64) {
 	if c.sizing != nil {
 		limit = minus(limit, c.sizing.forgone)
 	}
-	c.limit = max(c.limit, limit)
+	// Wide credit would let a small message queue behind all of it.
+	if c.limit = max(c.limit, limit); c.limit > c.spent+creditWindow && c.allSent() {
+		if link, ok := c.link.(driver.Shortener); ok {
+			link.ShortenQueue()
+		}
+	}
 }
 
 func (c *Conn) onStalled(need uint64) {

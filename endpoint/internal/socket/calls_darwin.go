@@ -25,3 +25,8 @@ func unacknowledged(fd int) (int, error) {
 
 // sendRoom knows no limit, since no event could be asked for without filling the socket.
 func sendRoom(int) int { return math.MaxInt32 }
+
+// limitUnsent is never needed, since windows do not grow here.
+func limitUnsent(int, int) bool { return false }
+
+func queueRoom(int, int) int { return math.MaxInt32 }

@@ -59,12 +59,29 @@ func sendRoom(fd int) int {
 	}
 	queued := int(memory[unix.SK_MEMINFO_WMEM_QUEUED])
 	free := int(memory[unix.SK_MEMINFO_SNDBUF]) - queued
-	if free < queued/2 { // the kernel's own test, after which a poll asks for the event
-		writable := unix.PollFd{Fd: int32(fd), Events: unix.POLLOUT}
-		ready, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&writable)), 1, uintptr(unsafe.Pointer(&unix.Timespec{})), 0, 0, 0)
-		if ready == 0 && errno == 0 {
-			return 0
-		}
+	if free < queued/2 && isFull(fd) { // the kernel's own test
+		return 0
 	}
 	return max(free/2, packetCost) // packets take up to as much again as their bytes
+}
+
+// isFull asks for an event if it reports true.
+func isFull(fd int) bool {
+	writable := unix.PollFd{Fd: int32(fd), Events: unix.POLLOUT}
+	ready, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&writable)), 1, uintptr(unsafe.Pointer(&unix.Timespec{})), 0, 0, 0)
+	return ready == 0 && errno == 0
+}
+
+// limitUnsent makes the socket full once it has size bytes that it has not begun to send. Zero lifts that.
+func limitUnsent(fd, size int) (ok bool) {
+	return unix.SetsockoptInt(fd, unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, size) == nil
+}
+
+// queueRoom is sendRoom for that limit.
+func queueRoom(fd, limit int) int {
+	unsent, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQNSD)
+	if err == nil && int(unsent) >= limit/2 && isFull(fd) { // the kernel's own test
+		return 0
+	}
+	return max((limit-int(unsent))/2, packetCost)
 }

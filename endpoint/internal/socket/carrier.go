@@ -29,6 +29,8 @@ type carrier interface {
 	room() int
 	// makeLastRoom lets it take a little more although it is full.
 	makeLastRoom()
+	// shorten lets it hold fewer unsent bytes, until makeLastRoom. If that is a change, what room has said is void.
+	shorten() (changed bool)
 
 	// read fills first, which may be empty, and then second. If it is drained, an event tells of more.
 	read(first, second []byte) (n int, drained bool, err error)

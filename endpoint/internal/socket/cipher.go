@@ -102,6 +102,13 @@ func (c *cipher) makeLastRoom() {
 	c.sure = max(c.sure, packetCost)
 }
 
+func (c *cipher) shorten() (changed bool) {
+	if changed = c.carrier.shorten(); changed {
+		c.sure = 0
+	}
+	return changed
+}
+
 func (c *cipher) read(first, second []byte) (n int, drained bool, err error) {
 	if c.dry {
 		if err := c.fetch(); c.dry {

@@ -20,10 +20,14 @@ var errUnsupported error
 // maxSetBuffer is the most that a socket's buffer may be set to by default.
 const maxSetBuffer = 400 << 10
 
+// shortQueue keeps a fast link busy while its sender wakes up.
+const shortQueue = 2 << 20
+
 // A descriptor is the carrier that makes a TCP socket's system calls itself.
 type descriptor struct {
 	socket                       waker.Socket
 	received, written, delivered uint64
+	short                        bool // the kernel holds at most shortQueue unsent bytes
 }
 
 func newDescriptor(conn *net.TCPConn) (carrier, error) {
@@ -62,10 +66,25 @@ func stopsInTail(parts *ring.Ring[part], n int) bool {
 
 func (*descriptor) staged() int { return 0 }
 
-func (d *descriptor) room() int { return sendRoom(d.socket.FD) }
+func (d *descriptor) room() int {
+	room := sendRoom(d.socket.FD)
+	if d.short && room > 0 {
+		return min(room, queueRoom(d.socket.FD, shortQueue))
+	}
+	return room
+}
+
+func (d *descriptor) shorten() bool {
+	if d.short {
+		return false
+	}
+	d.short = limitUnsent(d.socket.FD, shortQueue)
+	return d.short
+}
 
 // makeLastRoom lets the kernel's buffer grow. Where it is at its limit, the last packet in it mostly has room.
 func (d *descriptor) makeLastRoom() {
+	d.short = d.short && !limitUnsent(d.socket.FD, 0)
 	if d.written > smallBuffer {
 		if size, err := unix.GetsockoptInt(d.socket.FD, unix.SOL_SOCKET, unix.SO_SNDBUF); err == nil && size < maxSetBuffer {
 			_ = unix.SetsockoptInt(d.socket.FD, unix.SOL_SOCKET, unix.SO_SNDBUF, size) // which the kernel doubles

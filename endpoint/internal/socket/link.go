@@ -161,6 +161,12 @@ func (l *link) Meter() driver.Meter {
 
 func (l *link) Sound() driver.Sounding { return l.carrier.sound() }
 
+func (l *link) ShortenQueue() {
+	if l.carrier.shorten() {
+		l.room = 0
+	}
+}
+
 func (l *link) Close() error {
 	l.inlet.Drop()
 	l.spool.Drop()

@@ -61,6 +61,8 @@ func (p *pumped) room() int {
 
 func (*pumped) makeLastRoom() {}
 
+func (*pumped) shorten() bool { return false }
+
 func (p *pumped) read(first, second []byte) (n int, drained bool, err error) {
 	fault := bulk.SurviveFaults(func() {
 		drained, err = p.conn.Take(func(arrived []byte) int {
