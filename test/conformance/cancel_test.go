@@ -16,7 +16,9 @@ import (
 
 var cancelTests = []func(*Test){cancelledCallsDoNothing, cancelledWaitsConsumeNothing, messagesSurviveCancelStorm, transfersSurviveCancelStorm}
 
-func TestCancellation(t *testing.T)     { harness.OnHost(t, cancelTests...) }
+func TestCancellation(t *testing.T) {
+	harness.On(t, harness.AndTLS(harness.HostTransports()), cancelTests...)
+}
 func TestRDMACancellation(t *testing.T) { harness.OnCards(t, cancelTests...) }
 
 func cancelledCallsDoNothing(t *Test) {

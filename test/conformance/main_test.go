@@ -15,7 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	harness.HostTestsRunOnTLS = true
+	harness.HostTestsRunOnTLS = !harness.Instrumented // which would take half a minute more
 	harness.Main(m.Run)
 }
 

@@ -17,7 +17,9 @@ import (
 
 var modelSeed = flag.Uint64("seed", 1, "of the random operations that are compared with a model")
 
-func TestModel(t *testing.T)     { harness.OnHost(t, operationsFollowTheModel) }
+func TestModel(t *testing.T) {
+	harness.On(t, harness.AndTLS(harness.HostTransports()), operationsFollowTheModel)
+}
 func TestRDMAModel(t *testing.T) { harness.OnCards(t, operationsFollowTheModel) }
 
 const modellers, modelSize = 3, 2*mib + 4096

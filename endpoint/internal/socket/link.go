@@ -37,8 +37,8 @@ func newLink(conn net.Conn, session *secure.Session) (driver.Link, error) {
 	if session != nil {
 		c = newCipher(c, session)
 	}
-	_, bare := c.(*descriptor) // arming it for the first time shows what is there
-	return &link{carrier: c, drained: bare, room: smallBuffer}, nil
+	_, tcp := conn.(*net.TCPConn) // arming a bare socket for the first time shows what is there
+	return &link{carrier: c, drained: tcp && session == nil, room: smallBuffer}, nil
 }
 
 func (l *link) Limits() driver.Limits { return limits }
