@@ -1,8 +1,10 @@
 package handshake
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"sync"
 	"testing"
@@ -90,4 +92,38 @@ func TestFlowNeedsTheSecret(t *testing.T) {
 	go func() { done <- connectFlow(ctx, results[0], "a guess") }()
 	require.ErrorIs(t, connectFlow(ctx, results[1], "the secret"), context.DeadlineExceeded)
 	require.ErrorIs(t, <-done, context.DeadlineExceeded)
+}
+
+// recorded passes on a copy of all that is written to it.
+type recorded struct {
+	net.Conn
+	writes chan<- []byte
+}
+
+func (r recorded) Write(p []byte) (int, error) {
+	r.writes <- bytes.Clone(p)
+	return r.Conn.Write(p)
+}
+
+func TestFlowIsSecuredLikeTheFirstConnection(t *testing.T) {
+	for _, level := range []secure.Level{secure.None, secure.Handshake, secure.Everything} {
+		results, _ := withFlows(t, level)
+		device, writes := results[0].Flows.(*flows), make(chan []byte, 100)
+		redial := device.redial
+		device.redial = func(ctx context.Context) (net.Conn, error) {
+			conn, err := redial(ctx)
+			return recorded{conn, writes}, err
+		}
+		done := make(chan error)
+		go func() { done <- connectFlow(t.Context(), results[1], "recorded") }()
+		require.NoError(t, errors.Join(connectFlow(t.Context(), results[0], "recorded"), <-done))
+		var wire []byte
+		for len(writes) > 0 {
+			wire = append(wire, <-writes...)
+		}
+		secret := results[0].FlowSetup.Secret.Derive("recorded")
+		ticket, firstFrame := secret.Derive("flow"), secret.Derive("dialer's proof")
+		require.Equal(t, level == secure.None, bytes.Contains(wire, ticket[:]), level)
+		require.Equal(t, level != secure.Everything, bytes.Contains(wire, firstFrame[:]), level)
+	}
 }
