@@ -227,6 +227,40 @@ func TestSendIsHonestAboutAStuckWrite(t *testing.T) {
 	}
 }
 
+// dawdling returns from each Write well after the bytes have gone.
+type dawdling struct{ net.Conn }
+
+func (d dawdling) Write(p []byte) (int, error) {
+	defer time.Sleep(2 * time.Millisecond)
+	return d.Conn.Write(p)
+}
+
+func TestAnswerAndCloseDoNotOvertakeTheWrite(t *testing.T) {
+	p := newPipes(func(conn net.Conn) net.Conn { return dawdling{conn} })
+	e := openOn(t, Config{Transports: []string{"socket"}, Dial: p.dial})
+	l, err := e.ListenStreamOn(p)
+	require.NoError(t, err)
+	go func() {
+		for stream, err := l.Accept(); err == nil; stream, err = l.Accept() {
+			_, _ = io.CopyN(stream, stream, 5) // the client checks
+			_ = stream.Close()
+		}
+	}()
+	const rounds = 10
+	failures := 0
+	for range rounds {
+		stream, err := e.DialStream(t.Context(), "there")
+		require.NoError(t, err)
+		if _, err := io.WriteString(stream, "hello"); err != nil {
+			failures++
+		}
+		answer, err := io.ReadAll(stream)
+		require.NoError(t, errors.Join(err, stream.Close()))
+		require.Equal(t, "hello", string(answer))
+	}
+	require.Less(t, failures, rounds/2, "on a loaded machine, a Write may now and then seem stuck")
+}
+
 func TestSuppliedPartsThatFail(t *testing.T) {
 	dialWith := func(conn net.Conn, err error) error {
 		dial := func(context.Context, string, string) (net.Conn, error) { return conn, err }

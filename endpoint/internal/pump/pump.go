@@ -49,6 +49,7 @@ type Conn struct {
 	outbox  []byte // the writing goroutine's, while writing
 	writing bool
 	written int // and not yet collected
+	order
 }
 
 // Wrap returns conn itself if a link can drive its descriptor, and otherwise a *Conn that has taken it over.
@@ -84,6 +85,9 @@ func (c *Conn) readInto(buffer []byte) (n int, more bool) {
 	defer c.mu.Unlock()
 	c.inbox.Write(buffer[:max(n, 0)])
 	c.reads, c.readErr = c.reads+1, cmp.Or(c.readErr, err)
+	if c.arrived(max(n, 0)); err != nil {
+		c.arrived(1)
+	}
 	c.changed.Broadcast()
 	c.stir()
 	for c.inbox.Len() >= readAhead && !c.closed {
@@ -121,12 +125,13 @@ func (c *Conn) Read(p []byte) (int, error) {
 func (c *Conn) Take(consume func(arrived []byte) int) (drained bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.inbox.Len() > 0 {
-		c.inbox.Next(consume(c.inbox.Bytes()))
+	size, all := c.released()
+	if size > 0 {
+		size -= len(c.inbox.Next(consume(c.inbox.Bytes()[:size])))
 		c.changed.Broadcast()
 	}
-	if c.inbox.Len() > 0 {
-		return false, nil
+	if size > 0 || !all {
+		return size == 0, nil
 	}
 	return true, c.readErr
 }
@@ -146,7 +151,8 @@ func (c *Conn) writeOutbox() {
 		rest = rest[n:]
 		more = len(rest) > 0 && err == nil
 		c.mu.Lock()
-		if c.written, c.writing = c.written+n, more; err != nil {
+		c.wrote(n)
+		if c.writing = more; err != nil {
 			c.failOnceQuiet(err)
 		}
 		c.stir()
@@ -176,7 +182,8 @@ func (c *Conn) failOnceQuiet(err error) {
 func (c *Conn) Collect() (written int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	written, c.written = c.written, 0
+	written = c.written
+	c.collected()
 	return written
 }
 
