@@ -135,8 +135,10 @@ func TestRDMARemovalFailsBusyAndIdleQueues(t *testing.T) {
 			require.NoError(t, ctx.Err())
 		}
 		require.Error(t, idle.Fails(idle.Listener))
-		_, err := a.Cards.Cards(driver.Route{Local: s.Addr})
-		require.Error(t, err)
+		require.Eventually(t, func() bool { // the device's event may come after its queues have failed
+			_, err := a.Cards.Cards(driver.Route{Local: s.Addr})
+			return err != nil
+		}, 20*time.Second, 10*time.Millisecond)
 	})
 	if removed != nil {
 		require.NoError(t, <-removed, "closing everything lets the kernel finish")
