@@ -148,6 +148,7 @@ func (c *Conn) Give(fill func(outbox []byte) []byte) {
 func (c *Conn) writeOutbox() {
 	for rest, more := c.outbox, true; more; {
 		n, err := c.Write(rest[:min(len(rest), writeStep)])
+		n = max(n, 0) // a wrapper of a system call may fail with -1
 		rest = rest[n:]
 		more = len(rest) > 0 && err == nil
 		c.mu.Lock()
