@@ -26,6 +26,7 @@ func (c *Conn) dispatch(seg *segment) {
 		c.request(seg)
 		return
 	}
+	c.keepAlive()
 	fs := c.flows
 	var e *errand
 	if last := len(fs.spareErrands) - 1; last >= 0 {

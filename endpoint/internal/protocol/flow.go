@@ -53,12 +53,17 @@ type flows struct {
 	lastCut  uint64 // lastOwn at the last Cut
 	passed   bool   // the last poll left them out
 
+	// The first link has had no frame of this side's for unused, since it had framesSeen.
+	unused       time.Duration
+	framesSeen   uint64
+	keepAliveDue bool
+
 	errands      int
 	spareErrands []*errand
 	trial
 }
 
-// A flow is a connection of its own, with no credit for messages. It is its own Host.
+// A flow is a connection of its own, which takes no messages. It is its own Host.
 type flow struct {
 	conn    Conn
 	parent  *Conn
@@ -127,7 +132,7 @@ func (f *flow) connected(link driver.Link) {
 	}
 	f.cancel = nil
 	f.conn.Init(Config{Link: link, Table: c.config.Table, Peer: c.config.Peer, Waker: c.config.Waker, Host: f})
-	f.conn.granted, f.conn.limits.Window = 0, math.MaxInt32
+	f.conn.peerClosing, f.conn.limits.Window = true, math.MaxInt32 // as after a Fin, a message breaks the protocol
 	if !f.own {
 		return
 	}
@@ -263,10 +268,23 @@ func (c *Conn) hearFlows(elapsed time.Duration) {
 	}
 }
 
+// keepAlive stops a proxy or a NAT from dropping the first link, where nobody pings while flows are heard.
+// It is called only beside a request for the peer, and asks for no answer.
+func (c *Conn) keepAlive() {
+	if c.flows.keepAliveDue {
+		c.flows.keepAliveDue = false
+		c.record(wire.Pong, wire.Args{c.received})
+	}
+}
+
 // judgeFlows closes those that are idle, or silent although the peer is heard. A peer that is silent on all is not for this to judge.
 func (c *Conn) judgeFlows(t Timing) {
 	fs := c.flows
 	fs.wait(t.Period)
+	if fs.unused += t.Period; c.frames != fs.framesSeen {
+		fs.unused, fs.framesSeen = 0, c.frames
+	}
+	fs.keepAliveDue = fs.unused >= t.PingAfter
 	for _, f := range fs.all {
 		switch {
 		case f.cancel != nil:

@@ -226,8 +226,25 @@ func TestFlowsEndWithoutAWord(t *testing.T) {
 	}
 }
 
+// A proxy or a NAT drops a connection that stays idle.
+func TestFirstLinkIsKeptAliveBesideFlows(t *testing.T) {
+	b := withOpenFlows(t)
+	_, remote := b.b.expose(t, make([]byte, 1<<20))
+	asked, answered := b.a.frames, b.b.frames
+	for range 8 {
+		require.NoError(t, b.finish(b.a.transfer(wire.Put, remote, make([]byte, remote.Len()))))
+		for _, s := range []side{b.a, b.b} {
+			s.Tick(Timing{Period: time.Second, PeerTimeout: time.Hour, PingAfter: 2 * time.Second})
+		}
+	}
+	require.Equal(t, 4, b.a.Stats().Flows)
+	require.InDelta(t, 3, b.a.frames-asked, 1)
+	require.Equal(t, answered, b.b.frames, "an answer could discard the last messages of a side that has exited")
+}
+
 func TestFlowCarriesNoMessage(t *testing.T) {
 	b := withOpenFlows(t)
+	b.ends[0][1].Inject(wire.Append(nil, wire.Stalled, &wire.Args{1 << 10}, nil))
 	b.ends[0][1].Inject(wire.Append(nil, wire.Untagged, nil, []byte("astray")))
 	b.settle()
 	require.Equal(t, 3, b.b.Stats().Flows)
