@@ -67,11 +67,16 @@ var expectPieces = harness.NewProc(func(s *Side, piece int) {
 func sendNeedsNoReceiver(t *Test) {
 	conn, peer := t.Pair(Config{})
 	for _, piece := range []int{1, 100, 5000, 64*kib - 1} {
+		send, sender := conn.Send, conn.NewSender()
+		if piece == 1 && t.Transport != "shm" && t.Transport != "socket" { // each Send would wait for a round trip
+			send = sender.Send
+		}
 		for part := range slices.Chunk(Seed(piece).Bytes((64*kib-1)/piece*piece), piece) {
-			if err := conn.Send(t.Ctx, part); err != nil {
+			if err := send(t.Ctx, part); err != nil {
 				require.NoError(t, err)
 			}
 		}
+		require.NoError(t, sender.Flush(t.Ctx))
 		expectPieces.On(peer, piece)
 	}
 }
