@@ -48,7 +48,12 @@ func (h fakeFlowHost) ConnectFlow(own bool, number uint64, done func(driver.Link
 func (fakeFlowHost) ReviewAfter(time.Duration) {}
 func (fakeFlowHost) InTurn(f func())           { f() }
 func (fakeFlowHost) MaxFlows() int             { return 4 }
-func (fakeFlowHost) NewStripes() Stripes       { return rail.NewSpread() }
+func (fakeFlowHost) NewStripes() Stripes       { return rail.NewSpreadOn(stoppedClock{}) }
+
+// On a stoppedClock all flows are equally fast, however loaded the machine is.
+type stoppedClock struct{ rail.Clock }
+
+func (stoppedClock) Now() time.Duration { return 0 }
 
 func connectWithFlows(t *testing.T) *switchboard {
 	b := &switchboard{pair: connect(t, "socket")}

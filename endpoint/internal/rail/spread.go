@@ -7,9 +7,12 @@ import "github.com/weft/weft/endpoint/internal/driver"
 type Spread struct{ bond bond }
 
 // NewSpread returns one with no place in use.
-func NewSpread() *Spread {
+func NewSpread() *Spread { return NewSpreadOn(systemClock{}) }
+
+// NewSpreadOn is NewSpread on another clock than the system's.
+func NewSpreadOn(clock Clock) *Spread {
 	s := new(Spread)
-	s.bond.clock.Clock = systemClock{}
+	s.bond.clock.Clock = clock
 	return s
 }
 
