@@ -149,9 +149,11 @@ func (s *clientSession) complete(ctx context.Context, p *pending, attach []Attac
 
 // explain returns the error for a call that was stopped on this side.
 func (s *clientSession) explain(ctx context.Context, err error) *Error {
-	switch {
+	switch deadline, has := ctx.Deadline(); {
 	case ctx.Err() != nil:
 		return afterStart(asError(ctx.Err()))
+	case has && time.Until(deadline) <= 0: // the server may notice first, and revoke the handle of a move
+		return afterStart(asError(context.DeadlineExceeded))
 	case errors.Is(err, endpoint.ErrPeerLost) || errors.Is(err, io.EOF) || err == net.ErrClosed || s.err != nil:
 		return afterStart(s.unavailable(err))
 	}
