@@ -18,7 +18,6 @@ import (
 type clientSession struct {
 	session
 	maxReply int
-	oneSided bool
 	batches  sync.Pool   // of *endpoint.Batch
 	retired  atomic.Bool // it takes no new calls
 
@@ -39,7 +38,6 @@ const standInDelay = time.Millisecond
 func newClientSession(conn *endpoint.Conn, maxReply int) *clientSession {
 	s := &clientSession{maxReply: maxReply, calls: map[uint64]*pending{}}
 	s.init(conn)
-	s.oneSided = s.core.Stats().OneSided
 	return s
 }
 

@@ -16,9 +16,8 @@ import (
 // A serverSession has one goroutine at a time that reads, and runs the quick handlers.
 type serverSession struct {
 	session
-	server   *Server
-	oneSided bool
-	turn     turn
+	server *Server
+	turn   turn
 
 	calls     map[uint64]*Call
 	unread    []byte           // the rest of the packet
@@ -41,7 +40,6 @@ func newServerSession(server *Server, conn *endpoint.Conn) *serverSession {
 	s.init(conn)
 	s.serveNext = s.serveStarting
 	s.core.OnUnread(s.onUnread)
-	s.oneSided = s.core.Stats().OneSided
 	s.out.queueHello(limits{server.config.MaxCallsPerConn, server.config.MaxRequestBytes})
 	return s
 }

@@ -19,9 +19,10 @@ import (
 // A session is what both ends keep for one connection. Its methods, and those of the types that embed it, are
 // called with mu held unless they say otherwise.
 type session struct {
-	conn  *endpoint.Conn
-	core  *progress.Conn
-	stats *callstats.Tables
+	conn     *endpoint.Conn
+	core     *progress.Conn
+	stats    *callstats.Tables
+	oneSided bool // a card can reach the peer's memory
 
 	mu     sync.Mutex
 	out    outbox
@@ -38,6 +39,7 @@ type session struct {
 func (s *session) init(conn *endpoint.Conn) {
 	s.conn, s.packet = conn, make([]byte, 256)
 	s.core, s.stats = inside.Conn(conn)
+	s.oneSided = s.core.Stats().OneSided
 }
 
 // receive returns the next packet, which is valid until it is called again. The mutex is not held.
